@@ -1,0 +1,97 @@
+"""Every failure that a user can act on, with its exit code."""
+
+import difflib
+import importlib.util
+from collections.abc import Iterable
+
+
+class FmstreamError(Exception):
+    """Something else went wrong, such as a permission or the network."""
+
+    exit_code = 1
+
+
+class UsageError(FmstreamError, ValueError):
+    """A flag, a setting or a path is wrong."""
+
+    exit_code = 2
+
+
+class DataError(FmstreamError, ValueError):
+    """The data cannot be read as asked."""
+
+    exit_code = 3
+
+
+class DivergedError(FmstreamError):
+    """Training blew up."""
+
+    exit_code = 4
+
+
+class DiskFullError(FmstreamError):
+    """There is no room to write."""
+
+    exit_code = 5
+
+
+class TooLargeError(FmstreamError):
+    """The table does not fit in memory."""
+
+    exit_code = 6
+
+
+class LockedError(FmstreamError):
+    """Another run holds the folder."""
+
+    exit_code = 7
+
+
+class DamagedError(FmstreamError):
+    """A model, checkpoint or store is damaged, or comes from a newer release."""
+
+    exit_code = 8
+
+
+class RefusedError(FmstreamError):
+    """`update` set new data aside."""
+
+    exit_code = 9
+
+
+class RejectedError(FmstreamError):
+    """The gate rejected the candidate model."""
+
+    exit_code = 10
+
+
+class StaleError(FmstreamError):
+    """The live model is older than `--max-age`."""
+
+    exit_code = 11
+
+
+class ClusterError(FmstreamError):
+    """The Dask cluster cannot be used."""
+
+    exit_code = 12
+
+
+class StoppedError(FmstreamError):
+    """Interrupted by SIGTERM or Ctrl-C."""
+
+    exit_code = 130
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that suggests the closest choice, or nothing."""
+    matches = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean '{matches[0]}'?" if matches else ""
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    if not all(importlib.util.find_spec(module) for module in modules):
+        raise UsageError(
+            f"{purpose} needs the '{extra}' extra: in a clone of fmstream, "
+            f"run pip install '.[{extra}]'."
+        )

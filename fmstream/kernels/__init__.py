@@ -1,0 +1,1 @@
+"""Numba over plain arrays. Knows no data files and no Arrow."""

@@ -1,0 +1,148 @@
+"""Hashed rows: the one form in which data reaches a model, in memory and in the spill."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy import uint32 as u32
+from numpy import uint64 as u64
+from numpy.typing import NDArray
+
+from fmstream.kernels.hashing import hash_word, note_distinct
+from fmstream.kernels.jit import kernel
+from fmstream.kernels.simd import Pointer, as_float
+
+# A record's words. The first three are float32; its dense codes follow the header.
+LABEL, WEIGHT, TAG, ENTRY_COUNT, HEADER = range(5)
+# A sparse entry's words. VALUE is a float32.
+CODE, VALUE, FIELD, ENTRY = range(4)
+_TILE = 128  # Records of a tile stay in the first-level cache while its columns are filled.
+
+Words = NDArray[np.uint32]
+
+
+class Block(NamedTuple):
+    """Rows with one code per dense field, and any number of entries in sparse fields.
+
+    A row's tag orders it for validation: rows tagged at or above a cutoff are held out.
+    """
+
+    records: Words  # (rows, HEADER + dense fields)
+    entries: Words  # (entries, ENTRY), in row order
+    starts: NDArray[np.int64]  # (rows + 1,) each row's first entry; empty if there are none
+    width: int
+
+    @staticmethod
+    def of(records: Words, entries: Words | None = None) -> "Block":
+        if entries is None or not len(entries):
+            return Block(records, np.empty((0, ENTRY), u32), np.empty(0, np.int64), len(records.T))
+        starts = np.zeros(len(records) + 1, np.int64)
+        np.cumsum(records[:, ENTRY_COUNT], out=starts[1:])
+        return Block(records, entries, starts, len(records.T))
+
+    @staticmethod
+    def join(blocks: Sequence["Block"]) -> "Block":
+        if len(blocks) == 1:
+            return blocks[0]
+        return Block.of(
+            np.concatenate([block.records for block in blocks]),
+            np.concatenate([block.entries for block in blocks]),
+        )
+
+    @property
+    def rows(self) -> int:
+        return len(self.records)
+
+    @property
+    def size(self) -> int:
+        """Bytes."""
+        return self.records.nbytes + self.entries.nbytes
+
+    @property
+    def longest(self) -> int:
+        """The most features in one row."""
+        sparse = int(self.records[:, ENTRY_COUNT].max()) if len(self.entries) else 0
+        return self.width - HEADER + sparse
+
+    def column(self, word: int) -> NDArray[np.float32]:
+        """A writable view of LABEL, WEIGHT or TAG."""
+        return self.records[:, word].view(np.float32)
+
+    def where(self, keep: NDArray[np.bool_]) -> "Block":
+        if keep.all():
+            return self
+        entries = None
+        if len(self.entries):
+            entries = self.entries.compress(np.repeat(keep, self.records[:, ENTRY_COUNT]), axis=0)
+        return Block.of(self.records.compress(keep, axis=0), entries)
+
+    def part(self, start: int, stop: int) -> "Block":
+        stop = min(stop, self.rows)
+        entries = self.entries[self.starts[start] : self.starts[stop]] if len(self.starts) else None
+        return Block.of(self.records[start:stop], entries)
+
+
+@kernel
+def interleave(columns: Pointer, rows: int, width: int, records: Pointer) -> int:
+    """Transpose (width, rows) words into (rows, width)."""
+    for tile in range(0, rows, _TILE):
+        stop = min(tile + _TILE, rows)
+        for word in range(width):
+            for row in range(tile, stop):
+                records[row * width + word] = columns[word * rows + row]
+    return 0
+
+
+@kernel
+def place_entries(
+    offsets: Pointer,
+    codes: Pointer,
+    values: Pointer,
+    rows: int,
+    field: int,
+    cursors: Pointer,
+    entries: Pointer,
+) -> int:
+    """Append one sparse field's entries to their rows, moving each row's cursor on."""
+    for row in range(rows):
+        at = cursors[row]
+        for item in range(offsets[row], offsets[row + 1]):
+            entries[at * ENTRY + CODE] = codes[item]
+            entries[at * ENTRY + VALUE] = values[item]
+            entries[at * ENTRY + FIELD] = field
+            at += 1
+        cursors[row] = at
+    return 0
+
+
+@kernel
+def sketch_block(block: Block, rows: int, entry_count: int, sketches: Pointer) -> int:
+    for row in range(rows):
+        for field in range(block.width - HEADER):
+            note_distinct(sketches, field, block.records[row * block.width + HEADER + field])
+    for at in range(0, entry_count * ENTRY, ENTRY):
+        note_distinct(sketches, block.entries[at + FIELD], block.entries[at + CODE])
+    return 0
+
+
+@kernel
+def draw_uniform(first_row: int, rows: int, seed: int, draws: Pointer) -> int:
+    """A number in [0, 1) for each row that depends on the seed and the row's position alone."""
+    for index in range(rows):
+        row = first_row + index
+        draws[index] = (hash_word(u32(row), u32(seed + (row >> 32))) >> u32(8)) * 2.0**-24
+    return 0
+
+
+@kernel
+def order_rows(block: Block, rows: int, cutoff: float, seed: int, order: Pointer) -> int:
+    """List the rows tagged below `cutoff`, shuffled unless `seed` is negative. Returns how many."""
+    count = 0
+    for row in range(rows):
+        order[count] = row
+        count += cutoff == np.inf or as_float(block.records[row * block.width + TAG]) < cutoff
+    if seed >= 0:
+        for last in range(count - 1, 0, -1):
+            other = (u64(hash_word(u32(last), u32(seed))) * u64(last + 1)) >> u64(32)
+            order[last], order[other] = order[other], order[last]
+    return count

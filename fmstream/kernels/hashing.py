@@ -1,0 +1,176 @@
+"""Values to 32-bit codes: MurmurHash3 x86_32 of canonical text, and bin numbers.
+
+docs/hashing.md is the contract. Numba widens integer arithmetic to 64 bits, so every step is
+narrowed again with `u32`.
+"""
+
+from typing import Any
+
+from numpy import int64 as i64
+from numpy import uint32 as u32
+from numpy import uint64 as u64
+
+from fmstream.kernels.jit import inline, kernel
+from fmstream.kernels.simd import Pointer, load_word
+
+SPACE, MINUS, POINT, ZERO, NINE = b" -.09"
+TRUE, FALS = (int.from_bytes(word, "little") for word in (b"true", b"fals"))
+LOWER_E, LOWER_CASE = ord("e"), 0x20202020
+MOST_EDGES = 63
+BIN_SHIFT = 25  # Bins sit in a code's top bits, so a small region merges neighbours.
+SKETCH_SIZE = 1024
+
+
+@inline
+def _rotate(word: Any, bits: int) -> Any:
+    return u32(u32(word << u32(bits)) | u32(word >> u32(32 - bits)))
+
+
+@inline
+def _scramble(word: Any) -> Any:
+    return u32(_rotate(u32(u32(word) * u32(0xCC9E2D51)), 15) * u32(0x1B873593))
+
+
+@inline
+def _absorb(state: Any, word: Any) -> Any:
+    return u32(_rotate(u32(state ^ _scramble(word)), 13) * u32(5) + u32(0xE6546B64))
+
+
+@inline
+def _finish(state: Any, length: int) -> Any:
+    state = u32(state ^ u32(length))
+    state = u32(u32(state ^ (state >> u32(16))) * u32(0x85EBCA6B))
+    state = u32(u32(state ^ (state >> u32(13))) * u32(0xC2B2AE35))
+    return u32(state ^ (state >> u32(16)))
+
+
+@inline
+def hash_word(word: Any, seed: Any) -> Any:
+    """MurmurHash3 of one little-endian uint32."""
+    return _finish(_absorb(u32(seed), word), 4)
+
+
+@inline
+def hash_pair(high: Any, low: Any) -> Any:
+    """MurmurHash3, with seed 0, of the little-endian uint64 `high << 32 | low`."""
+    return _finish(_absorb(_absorb(u32(0), low), high), 8)
+
+
+@inline
+def _murmur(text: Pointer, start: int, stop: int, seed: int) -> Any:
+    state, at = u32(seed), start
+    while at + 4 <= stop:
+        state = _absorb(state, load_word(text, at))
+        at += 4
+    tail, last = u32(0), stop
+    while last > at:
+        last -= 1
+        tail = u32(u32(tail << u32(8)) | text[last])
+    return _finish(u32(state ^ _scramble(tail)), stop - start)
+
+
+@inline
+def _without_zero_fraction(text: Pointer, start: int, stop: int) -> int:
+    """Where `123.00` ends once it is `123`. Any other text keeps its end."""
+    point = stop - 1
+    while point > start and text[point] == ZERO:
+        point -= 1
+    first = start + (text[start] == MINUS)
+    if text[point] != POINT or point <= first:
+        return stop
+    while first < point and ZERO <= text[first] <= NINE:
+        first += 1
+    return point if first == point else stop
+
+
+@inline
+def _hash_canonical(text: Pointer, start: int, stop: int, seed: int) -> Any:
+    while start < stop and text[start] == SPACE:
+        start += 1
+    while start < stop and text[stop - 1] == SPACE:
+        stop -= 1
+    if stop - start >= 3:
+        # One rarely true test, as a branch on a final 0 alone would often be mispredicted.
+        before = text[stop - 2]
+        if (text[stop - 1] == ZERO) & ((before == ZERO) | (before == POINT)):
+            stop = _without_zero_fraction(text, start, stop)
+        elif stop - start >= 4:
+            word = load_word(text, start) | LOWER_CASE
+            if word == TRUE and stop - start == 4:
+                return hash_word(TRUE, seed)
+            if word == FALS and stop - start == 5 and text[start + 4] | SPACE == LOWER_E:
+                return _finish(u32(_absorb(u32(seed), FALS) ^ _scramble(LOWER_E)), 5)
+    return _murmur(text, start, stop, seed)
+
+
+@kernel
+def hash_texts(text: Pointer, offsets: Pointer, count: int, seed: int, codes: Pointer) -> int:
+    for index in range(count):
+        codes[index] = _hash_canonical(text, i64(offsets[index]), i64(offsets[index + 1]), seed)
+    return 0
+
+
+@kernel
+def hash_integers(values: Pointer, count: int, seed: int, digits: Pointer, codes: Pointer) -> int:
+    """Hash each int64 as its decimal text. `digits` is 20 bytes of scratch."""
+    for index in range(count):
+        value, start = values[index], 20
+        rest = u64(-value) if value < 0 else u64(value)
+        while rest or start == 20:
+            start -= 1
+            digits[start] = u64(ZERO) + rest % u64(10)
+            rest //= u64(10)
+        if value < 0:
+            start -= 1
+            digits[start] = MINUS
+        codes[index] = _murmur(digits, start, 20, seed)
+    return 0
+
+
+@inline
+def _bin_code(value: float, edges: Pointer) -> Any:
+    """Bin 0 is NaN; bin 1 + n has n edges at or below the value. `edges` is padded with NaN."""
+    below = 0
+    for halving in range(6):
+        step = 32 >> halving
+        below += step * (edges[below + step - 1] <= value)
+    return u32((below + (value == value)) << BIN_SHIFT)
+
+
+@kernel
+def bin_numbers(values: Pointer, count: int, edges: Pointer, codes: Pointer) -> int:
+    for index in range(count):
+        codes[index] = _bin_code(values[index], edges)
+    return 0
+
+
+@kernel
+def cross_codes(codes: Pointer, others: Pointer, count: int) -> int:
+    for index in range(count):
+        codes[index] = hash_pair(codes[index], others[index])
+    return 0
+
+
+@kernel
+def look_up(codes_of: Pointer, size: int, indices: Pointer, count: int, codes: Pointer) -> int:
+    """Expand a dictionary's codes. An index under a null may be anything, so it is clamped."""
+    for index in range(count):
+        codes[index] = codes_of[min(u32(indices[index]), u32(size - 1))]
+    return 0
+
+
+@kernel
+def mark_missing(valid: Pointer, offset: int, count: int, missing: int, codes: Pointer) -> int:
+    """Write `missing` wherever the bitmap `valid` has a zero."""
+    for index in range(count):
+        bit = offset + index
+        keep = u32(-i64((valid[bit >> 3] >> (bit & 7)) & 1))
+        codes[index] = (codes[index] & keep) | (u32(missing) & ~keep)
+    return 0
+
+
+@inline
+def note_distinct(sketches: Pointer, field: int, code: Any) -> None:
+    """Keep the least code in each of a field's buckets, from which distinct values are counted."""
+    at = field * SKETCH_SIZE + (code & (SKETCH_SIZE - 1))
+    sketches[at] = min(sketches[at], code)

@@ -1,0 +1,85 @@
+"""The optimizer step. All three optimizers are one proximal step,
+
+    new = shrink(inertia * old - gradient) / (inertia + l2 / sqrt(count) + rare_l2 / count)
+
+and differ in their inertia, the inverse of the learning rate, and in what they do with the part
+that `shrink` (L1, or the group lasso) cuts off. FTRL-Proximal carries it to the next step, which
+is McMahan's z with the current weight taken out. docs/model.md has the algebra.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from numpy import float32 as f32
+
+from fmstream.kernels.jit import inline
+from fmstream.kernels.simd import Pointer, Vector, four, load, store, total
+
+# A slot's head: its linear weight, the sums of squared gradients of that weight and of its
+# factors, and how often it occurs. One vector operation serves all four.
+LINEAR, LINEAR_SUM, FACTOR_SUM, COUNT, HEAD = range(5)
+LINEAR_FLOOR, FACTOR_FLOOR = 1.0, 1e-3  # Added to the sums, so that first steps are bounded.
+
+
+class Optimizer(NamedTuple):
+    floor: Callable[[], Vector]  # Added to a head before its square root is taken.
+    inertia: Callable[[Vector], Vector]  # From those roots, at a learning rate of one.
+    adaptive: bool
+    carries: bool
+
+
+@inline
+def _floors() -> Vector:
+    return four(0, LINEAR_FLOOR, FACTOR_FLOOR, 0)
+
+
+@inline
+def _no_floors() -> Vector:
+    return four(0, 0, 0, 0)
+
+
+@inline
+def _roots(roots: Vector) -> Vector:
+    return roots
+
+
+@inline
+def _constant(roots: Vector) -> Vector:
+    return four(1, 1, 1, 1)
+
+
+@inline
+def _roots_plus_beta(roots: Vector) -> Vector:
+    return roots + four(0, LINEAR_FLOOR**0.5, FACTOR_FLOOR**0.5, 0)
+
+
+OPTIMIZERS = {
+    "adagrad": Optimizer(_floors, _roots, adaptive=True, carries=False),
+    "sgd": Optimizer(_no_floors, _constant, adaptive=False, carries=False),
+    "ftrl": Optimizer(_no_floors, _roots_plus_beta, adaptive=True, carries=True),
+}
+
+
+def shrinker(optimizer: Optimizer, lasso: bool, lanes: int) -> Callable[..., Vector]:
+    """Build `shrink` for vectors of `lanes` floats. On one lane the group lasso is L1."""
+    carries = optimizer.carries
+
+    @inline
+    def soft_threshold(target: Vector, threshold: Any) -> Vector:
+        norm = math.sqrt(total(target * target))
+        return target * (f32(0) if norm <= threshold else f32(1) - threshold / norm)
+
+    @inline
+    def shrink(target: Vector, penalty: Any, share: Any, carried: Pointer, at: int) -> Vector:
+        """`share` is this step's part of an epoch's penalty."""
+        if not lasso:
+            return target
+        if not carries:
+            return soft_threshold(target, penalty * share)
+        target += load(carried, at, lanes)
+        kept = soft_threshold(target, penalty)
+        store(carried, at, target - kept)
+        return kept
+
+    return shrink

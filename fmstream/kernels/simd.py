@@ -1,0 +1,74 @@
+"""The primitives that kernels have beyond plain Python. `lowering` gives each its LLVM form.
+
+A `Vector` holds float32 lanes, as many as a compile-time constant says. It supports + - * /
+with another vector or a number. LLVM maps it to the CPU's registers, whatever their width.
+"""
+
+from typing import Any, TypeAlias
+
+Vector: TypeAlias = Any
+Pointer: TypeAlias = Any
+
+
+def load(source: Pointer, at: int, lanes: int) -> Vector:
+    """Read `source[at : at + lanes]`, converting integers to floats."""
+
+
+def store(target: Pointer, at: int, vector: Vector) -> None:
+    """Write the vector at `target[at:]`."""
+
+
+def splat(value: float, lanes: int) -> Vector:
+    """A vector with `value` in every lane."""
+
+
+def four(first: float, second: float, third: float, fourth: float) -> Vector:
+    """A vector of four lanes."""
+
+
+def lane(vector: Vector, index: int) -> Any:
+    """One lane, as a float32."""
+
+
+def between(vector: Vector, start: int, stop: int) -> Vector:
+    """The vector with every lane outside `start:stop` set to zero."""
+
+
+def total(vector: Vector) -> Any:
+    """The sum of the lanes."""
+
+
+def sqrt(vector: Vector) -> Vector:
+    """The square root of each lane."""
+
+
+def advance(pointer: Pointer, items: int) -> Pointer:
+    """`pointer[items:]`."""
+
+
+def load_word(source: Pointer, at: int) -> Any:
+    """The little-endian uint32 at byte `at`, which need not be aligned."""
+
+
+def as_float(bits: int) -> Any:
+    """The float32 with these 32 bits."""
+
+
+def count_ones(bits: int) -> Any:
+    """The number of set bits."""
+
+
+def prefetch(source: Pointer, at: int) -> None:
+    """Start to load the cache line of `source[at]`. Never faults."""
+
+
+def publish(counters: Pointer, at: int, value: int) -> None:
+    """Store a counter after all earlier writes (release order)."""
+
+
+def observe(counters: Pointer, at: int) -> Any:
+    """Load a counter before all later reads (acquire order)."""
+
+
+def yield_cpu() -> None:
+    """Let another thread run."""

@@ -1,0 +1,159 @@
+"""Byte scans of text files: where delimited rows end, and the numbers of libsvm and libffm."""
+
+import numpy as np
+from numpy import uint8 as u8
+
+from fmstream.kernels.jit import inline, kernel
+from fmstream.kernels.simd import Pointer
+
+QUOTE, SPACE, TAB, RETURN, NEWLINE, COLON, HASH = b'" \t\r\n:#'
+PLUS, MINUS, POINT, ZERO, NINE, LOWER_E, LOWER_Q = b"+-.09eq"
+
+# What `find_rows` writes for each row, and the kinds of row.
+END, LINE, CELLS, KIND, ROW_FACTS = range(5)
+FILLED, BLANK, STRAY_QUOTE, UNFINISHED = range(4)
+
+
+@kernel
+def count_marks(text: Pointer, size: int, newline: int, counts: Pointer) -> int:
+    """Count newlines, quotes, and quotes after a space. Byte-wide sums keep this vectorised."""
+    counts[0], counts[1] = text[0] == newline, text[0] == QUOTE
+    for start in range(1, size, 192):
+        lines, quotes, padded = u8(0), u8(0), u8(0)
+        for at in range(start, min(start + 192, size)):
+            lines = u8(lines + u8(text[at] == u8(newline)))
+            quotes = u8(quotes + u8(text[at] == QUOTE))
+            padded = u8(padded + u8((text[at] == QUOTE) & (text[at - 1] == SPACE)))
+        counts[0] += lines
+        counts[1] += quotes
+        counts[2] += padded
+    return 0
+
+
+@kernel
+def find_rows(text: Pointer, size: int, separator: int, newline: int, rows: Pointer) -> int:
+    """Describe each row of a text that ends in a newline, and return how many there are.
+
+    A quote that follows padding is moved to the start of its cell, where Arrow expects it.
+    """
+    count, line, first_line, cells, cell_start = 0, 0, 0, 1, 0
+    kind, quoted, fresh, opened_on = BLANK, False, True, 0
+    at = 0
+    while at < size:
+        byte = text[at]
+        at += 1
+        line += byte == newline
+        if quoted:
+            if byte == QUOTE and text[at] == QUOTE:
+                at += 1
+            elif byte == QUOTE:
+                quoted, after = False, text[at]
+                closes = after == separator or after <= SPACE
+                kind = STRAY_QUOTE if line > opened_on and not closes else kind
+                continue
+            kind = FILLED if kind == BLANK else kind
+        elif byte == separator:
+            cells, cell_start, fresh = cells + 1, at, True
+        elif byte == newline:
+            facts = count * ROW_FACTS
+            rows[facts + END], rows[facts + LINE] = at, first_line
+            rows[facts + CELLS], rows[facts + KIND] = cells, kind
+            count, first_line, cells, cell_start, kind, fresh = count + 1, line, 1, at, BLANK, True
+        elif byte == QUOTE and fresh:
+            text[at - 1] = SPACE
+            text[cell_start] = QUOTE
+            quoted, fresh, opened_on = True, False, line
+        elif byte != SPACE and byte != RETURN and byte != TAB:
+            kind, fresh = FILLED if kind == BLANK else kind, False
+    if quoted:
+        facts = count * ROW_FACTS
+        rows[facts + END], rows[facts + LINE], rows[facts + KIND] = size, first_line, UNFINISHED
+    return count + quoted
+
+
+@inline
+def _digits(text: Pointer, at: int) -> tuple[int, int]:
+    number = 0
+    while ZERO <= text[at] <= NINE:
+        number = number * 10 + (text[at] - ZERO)
+        at += 1
+    return number, at
+
+
+@inline
+def _signed(text: Pointer, at: int) -> tuple[int, int]:
+    return -1 if text[at] == MINUS else 1, at + (text[at] == MINUS or text[at] == PLUS)
+
+
+@inline
+def _decimal(text: Pointer, at: int) -> tuple[float, int]:
+    """A number to float32's precision, or NaN."""
+    sign, at = _signed(text, at)
+    number, unit, digits, fraction = 0.0, 1.0, 0, False
+    while ZERO <= text[at] <= NINE or (text[at] == POINT and not fraction):
+        if text[at] == POINT:
+            fraction = True
+        else:
+            number, digits = number * 10 + (text[at] - ZERO), digits + 1
+            unit *= 10 if fraction else 1
+        at += 1
+    if text[at] | SPACE == LOWER_E:
+        direction, start = _signed(text, at + 1)
+        exponent, at = _digits(text, start)
+        unit *= 10.0 ** float(-direction * exponent) if at > start else np.nan
+    return sign * number / unit if digits else np.nan, at
+
+
+@inline
+def _key(text: Pointer, start: int) -> tuple[int, int]:
+    """Up to 18 digits and a colon, or -1."""
+    key, at = _digits(text, start)
+    if start < at <= start + 18 and text[at] == COLON:
+        return key, at + 1
+    return -1, at
+
+
+@kernel
+def parse_sparse(
+    text: Pointer,
+    size: int,
+    has_fields: int,
+    rows: tuple[Pointer, Pointer, Pointer, Pointer],
+    entries: tuple[Pointer, Pointer, Pointer],
+) -> int:
+    """Parse `label [field:]index:value ...` lines that end in a newline. Returns how many."""
+    labels, ends, lines, faults = rows
+    fields, keys, values = entries
+    row, count, line, at = 0, 0, 0, 0
+    while at < size:
+        tokens, first, label, faulty = 0, count, np.nan, False
+        while text[at] != NEWLINE:
+            if text[at] <= SPACE:
+                at += 1
+                continue
+            if text[at] == HASH:
+                while text[at] != NEWLINE:
+                    at += 1
+                break
+            tokens += 1
+            key, after = _key(text, at)
+            is_query_id = text[at] == LOWER_Q
+            if key >= 0:
+                if has_fields:
+                    fields[count] = key
+                    key, after = _key(text, after)
+                value, at = _decimal(text, after)
+                keys[count], values[count] = key, value
+                count += 1
+                faulty |= key < 0 or value != value or text[at] > SPACE
+            elif not is_query_id:
+                label, at = _decimal(text, at)
+                faulty |= tokens > 1 or label != label or text[at] > SPACE
+            while text[at] > SPACE:
+                at += 1
+        if tokens:
+            count = first if faulty else count
+            labels[row], ends[row + 1], lines[row], faults[row] = label, count, line, faulty
+            row += 1
+        at, line = at + 1, line + 1
+    return row

@@ -1,0 +1,292 @@
+"""The training loop, composed at compile time from a family, a loss and an optimizer.
+
+Every slot belongs to one *lane*. For each batch of rows a lane sums its own features, publishes
+the sums, and then updates its slots for the batch before, from the sums of all lanes. No slot
+has two writers, so the result depends on the number of lanes and never on timing: one thread
+that runs all the lanes in turn gives the same bytes as a thread for each.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from numpy import float32 as f32
+from numpy import int64 as i64
+from numpy import uint32 as u32
+
+from fmstream.kernels import simd
+from fmstream.kernels.blocks import LABEL, WEIGHT, Block
+from fmstream.kernels.families import FAMILIES, Family, Shape, reader
+from fmstream.kernels.hashing import hash_word
+from fmstream.kernels.jit import Kernel, inline
+from fmstream.kernels.losses import LOSSES
+from fmstream.kernels.memory import APART
+from fmstream.kernels.optimizers import (
+    COUNT,
+    FACTOR_SUM,
+    HEAD,
+    LINEAR,
+    LINEAR_SUM,
+    OPTIMIZERS,
+    Optimizer,
+    shrinker,
+)
+from fmstream.kernels.simd import Pointer, Vector, advance, as_float, four, load, store
+from fmstream.kernels.staging import (
+    LEAD,
+    Regions,
+    Stage,
+    Weights,
+    items_of,
+    prefetch_record,
+    stage_of,
+    stager,
+)
+
+NOISE = 1 << 12  # Places at which a slot's first factors can start in the table of noise.
+SPINS = 2000  # Before a waiting lane starts to yield its CPU.
+
+
+class Extras(NamedTuple):
+    """What training needs of a table besides its `Weights`."""
+
+    bias: Pointer  # A head.
+    carried: Pointer  # FTRL with a lasso: per slot, 1 + stride floats.
+    noise: Pointer  # NOISE + stride random floats.
+    used: Pointer  # Ones where a factor is real, zeros where it is padding.
+
+
+class Pace(NamedTuple):
+    rate: float
+    linear_rate: float
+    l2: float
+    linear_l2: float
+    rare_l2: float
+    l1: float
+    group_lasso: float
+    warmth: float  # Multiplies the rates at the first row,
+    cooling: float  # and falls by this much with each row.
+    counting: float  # One on a row's first pass, zero after.
+    label_shift: float
+    label_scale: float
+    weight_scale: float
+    score_offset: float  # The log odds that sampling negatives added.
+
+
+class Exchange(NamedTuple):
+    """Where lanes meet. Per-row arrays are (lanes, ring, ...)."""
+
+    messages: Pointer
+    terms: Pointer
+    pulls: Pointer  # Private: per lane, a batch of pulls and then one summed message.
+    slopes: Pointer  # Private.
+    published: Pointer  # How many batches each lane has summed.
+    losses: Pointer
+    lanes: int
+    batch: int
+    lag: int  # Batches between summing and updating.
+    ring: int  # Rows, a power of two.
+
+
+def _updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> Callable[..., Any]:
+    stride, sparse, pull = max(shape.stride, 1), shape.sparse, family.pull
+    factored, floor, inertia_of = shape.stride > 0, optimizer.floor, optimizer.inertia
+    shrink_linear = shrinker(optimizer, lasso, 1)
+    shrink_factors = shrinker(optimizer, lasso, stride)
+    per_factor = f32(1 / stride)
+
+    @inline
+    def first_factors(extras: Extras, slot: int) -> Vector:
+        code = hash_word(u32(slot), 0)
+        one, other = code & (NOISE - 1), (code >> 16) & (NOISE - 1)
+        noise = load(extras.noise, one, stride) + load(extras.noise, other, stride)
+        return noise * load(extras.used, 0, stride)
+
+    @inline
+    def update_row(
+        weights: Weights,
+        extras: Extras,
+        pace: Pace,
+        stage: Stage,
+        position: int,
+        pulls: Pointer,
+        slope: Any,
+    ) -> None:
+        warmth = pace.warmth - pace.cooling * f32(position)
+        slowness = four(1, 1, 1, 1) / four(1, pace.linear_rate, pace.rate, 1)
+        l2 = four(0, pace.linear_l2, pace.l2, 0) * warmth
+        rare_l2 = pace.rare_l2 * warmth
+        first, last = items_of(stage, position)
+        for item in range(first, last):
+            slot = i64(stage.slots[item])
+            x = stage.values[item] if sparse else f32(1)
+            gradient = slope * x
+            head = load(weights.linear, slot * HEAD, HEAD)
+            fresh = simd.lane(head, COUNT) == 0
+            size = f32(0)
+            if factored:
+                factors = load(weights.factors, slot * stride, stride)
+                met = pull(weights, pulls, stage.fields[item], factors * x)
+                size = simd.total(met * met)
+            square = gradient * gradient
+            head += four(0, square, square * per_factor * size, pace.counting)
+            if fresh:
+                head += four(0, 0, 0, f32(1) - pace.counting)
+            roots = simd.sqrt(head + floor())
+            inertia = inertia_of(roots) * slowness
+            count = simd.lane(head, COUNT)
+            # 1 / (inertia + l2 / sqrt(count) + rare_l2 / count), with one division.
+            step = count / (inertia * count + (l2 * simd.lane(roots, COUNT) + rare_l2))
+            share = warmth / count
+            carried = slot * (1 + stride)
+            if factored:
+                if fresh:
+                    factors += first_factors(extras, slot)
+                target = factors * simd.lane(inertia, FACTOR_SUM) - met * (gradient * warmth)
+                target = shrink_factors(
+                    target, pace.group_lasso, share, extras.carried, carried + 1
+                )
+                store(weights.factors, slot * stride, target * simd.lane(step, FACTOR_SUM))
+            aim = simd.lane(head, LINEAR) * simd.lane(inertia, LINEAR_SUM) - gradient * warmth
+            kept = shrink_linear(simd.splat(aim, 1), pace.l1, share, extras.carried, carried)
+            head = four(
+                simd.lane(kept, 0) * simd.lane(step, LINEAR_SUM),
+                simd.lane(head, LINEAR_SUM),
+                simd.lane(head, FACTOR_SUM),
+                count,
+            )
+            store(weights.linear, slot * HEAD, head)
+
+    return update_row
+
+
+@inline
+def _wait(exchange: Exchange, batches: int) -> None:
+    for lane in range(exchange.lanes):
+        spins = 0
+        while simd.observe(exchange.published, lane * APART) < batches:
+            spins += 1
+            if spins > SPINS:
+                simd.yield_cpu()
+
+
+@functools.cache
+def trainer(shape: Shape, loss_name: str, optimizer_name: str, lasso: bool) -> Kernel:
+    family = FAMILIES[shape.family](shape, reader(shape, saved=False))
+    collect, pair, adapt = family.collect, family.pair, family.adapt
+    loss_of, slope_of = LOSSES[loss_name].value, LOSSES[loss_name].slope
+    optimizer = OPTIMIZERS[optimizer_name]
+    floor, inertia_of = optimizer.floor, optimizer.inertia
+    stage_row = stager(shape.stride, shape.sparse, shape.pairs, saved=False)
+    update_row = _updater(shape, family, optimizer, lasso)
+    stride, message_size, pull_size = max(shape.stride, 1), shape.message, shape.pulls
+
+    @inline
+    def place(exchange: Exchange, lane: int, position: int) -> int:
+        return lane * exchange.ring + (position & (exchange.ring - 1))
+
+    @inline
+    def pulls_of(exchange: Exchange, lane: int, row: int) -> Pointer:
+        return advance(exchange.pulls, (lane * (exchange.batch + APART) + row) * pull_size)
+
+    @inline
+    def whole_row(exchange: Exchange, lane: int, position: int) -> tuple[Pointer, Any]:
+        """The sum of all lanes' messages and terms, always added in the same order."""
+        at = place(exchange, 0, position)
+        message, terms = advance(exchange.messages, at * message_size), exchange.terms[at]
+        for other in range(1, exchange.lanes):
+            at = place(exchange, other, position)
+            summed = pulls_of(exchange, lane, exchange.batch)
+            for part in range(0, message_size, stride):
+                theirs = load(exchange.messages, at * message_size + part, stride)
+                store(summed, part, load(message, part, stride) + theirs)
+            message, terms = summed, terms + exchange.terms[at]
+        return message, terms
+
+    @inline
+    def weigh_batch(
+        weights: Weights,
+        bias: Pointer,
+        pace: Pace,
+        block: Block,
+        order: Pointer,
+        exchange: Exchange,
+        lane: int,
+        first: int,
+        last: int,
+        keeps_books: bool,
+    ) -> None:
+        """Work out each row's pulls and slope. Lane 0 also owns the bias."""
+        losses, slopes, squares = f32(0), f32(0), f32(0)
+        warmth = pace.warmth - pace.cooling * f32(first)
+        for position in range(first, last):
+            message, terms = whole_row(exchange, lane, position)
+            pulls = pulls_of(exchange, lane, position - first)
+            score = terms + pair(weights, message, pulls) + pace.score_offset
+            record = advance(block.records, order[position] * block.width)
+            label = (as_float(record[LABEL]) - pace.label_shift) * pace.label_scale
+            weight = as_float(record[WEIGHT]) * pace.weight_scale
+            slope = slope_of(score, label) * weight
+            exchange.slopes[place(exchange, lane, position)] = slope
+            adapt(weights, message, pulls, slope, pace.linear_rate * warmth)
+            slopes += slope
+            squares += slope * slope
+            if keeps_books:
+                losses += loss_of(score, label) * weight
+        exchange.losses[lane * APART] += losses
+        if lane == 0:
+            bias[LINEAR_SUM] += squares
+            inertia = inertia_of(simd.sqrt(load(bias, 0, HEAD) + floor()))
+            bias[LINEAR] -= slopes * pace.linear_rate * warmth / simd.lane(inertia, LINEAR_SUM)
+
+    def train(
+        weights: Weights,
+        extras: Extras,
+        regions: Regions,
+        pace: Pace,
+        block: Block,
+        order: Pointer,
+        rows: int,
+        stages: Stage,
+        exchange: Exchange,
+        first_lane: int,
+        last_lane: int,
+    ) -> int:
+        """Learn the rows `order[:rows]` in the lanes from `first_lane` up to `last_lane`."""
+        batch, lanes = exchange.batch, exchange.lanes
+        ahead = (exchange.lag + 1) * batch + LEAD
+        # The turns before 0 only fill the stage.
+        for turn in range(exchange.lag - ahead // batch - 1, -(-rows // batch) + exchange.lag):
+            for lane in range(first_lane, last_lane):
+                stage = stage_of(stages, lane)
+                bias = extras.bias[LINEAR] if lane == 0 else f32(0)
+                for position in range(max(turn, 0) * batch, min((turn + 1) * batch, rows)):
+                    at = place(exchange, lane, position)
+                    message = advance(exchange.messages, at * message_size)
+                    exchange.terms[at] = bias + collect(weights, stage, position, message)
+                simd.publish(exchange.published, lane * APART, turn + 1)
+            due = turn - exchange.lag
+            first, last = due * batch, min((due + 1) * batch, rows)
+            for lane in range(first_lane, last_lane):
+                stage = stage_of(stages, lane)
+                if due >= 0:
+                    _wait(exchange, due + 1)
+                    keeps_books = lanes == 1 or due % lanes == lane
+                    weigh_batch(
+                        weights, extras.bias, pace, block, order, exchange, lane, first, last,
+                        keeps_books,
+                    )  # fmt: skip
+                for position in range(first, last):
+                    coming = position + ahead
+                    if 0 <= coming < rows:
+                        prefetch_record(block, order[min(coming + LEAD, rows - 1)])
+                        stage_row(
+                            weights, regions, block, order[coming], stage, coming, lane, lanes
+                        )
+                    if position >= 0:
+                        pulls = pulls_of(exchange, lane, position - first)
+                        slope = exchange.slopes[place(exchange, lane, position)]
+                        update_row(weights, extras, pace, stage, position, pulls, slope)
+        return 0
+
+    return Kernel(train, (shape, loss_name, optimizer_name, lasso))

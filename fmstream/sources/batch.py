@@ -1,0 +1,134 @@
+"""What every format yields, and what it must provide."""
+
+import bisect
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fmstream.config import Reading
+from fmstream.errors import DataError
+
+MOST_COLUMNS = 10_000
+BATCH_ROWS, BATCH_VALUES, BATCH_BYTES = 1 << 16, 1_400_000, 16 << 20
+
+
+def key_of(name: str) -> str:
+    """Column names match whatever their case and padding."""
+    return name.strip().casefold()
+
+
+def rows_per_batch(rows: int, values: int, size: int) -> int:
+    """How many rows make a batch, given the values and bytes that some `rows` hold."""
+    limits = (BATCH_ROWS, BATCH_VALUES * rows // max(values, 1), BATCH_BYTES * rows // max(size, 1))
+    return max(1, min(limits))
+
+
+def invalid_rows(array: pa.Array, attempt: Callable[[pa.Array], object]) -> list[int]:
+    """The rows on which an Arrow function fails, found by halving, as Arrow does not say."""
+    try:
+        attempt(array)
+    except pa.ArrowInvalid:
+        if len(array) == 1:
+            return [0]
+        half = len(array) // 2
+        later = invalid_rows(array[half:], attempt)
+        return invalid_rows(array[:half], attempt) + [half + row for row in later]
+    return []
+
+
+@dataclass
+class Batch:
+    columns: dict[str, pa.Array]  # By key.
+    rows: int
+    locate: Callable[[int], str]  # Names a row's place, for messages.
+    faults: dict[int, str] = field(default_factory=dict)  # Unreadable rows; their cells are null.
+
+    def take(self, rows: NDArray[Any]) -> "Batch":
+        """These rows, which must be in rising order."""
+        if len(rows) == self.rows:
+            return self
+        indices, locate = pa.array(rows), self.locate
+        places = np.flatnonzero(np.isin(rows, list(self.faults))) if self.faults else []
+        return Batch(
+            {key: column.take(indices) for key, column in self.columns.items()},
+            len(rows),
+            lambda row: locate(int(rows[row])),
+            {int(place): self.faults[rows[place]] for place in places},
+        )
+
+
+def merged(batches: Iterable[Batch]) -> list[Batch]:
+    """Join neighbours that have the same types, so that small files share the cost of a batch."""
+    runs = itertools.groupby(batches, lambda batch: [c.type for c in batch.columns.values()])
+    return [_joined(list(run)) for _, run in runs]
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    starts = [0, *itertools.accumulate(batch.rows for batch in batches)]
+    locators = [batch.locate for batch in batches]
+
+    def locate(row: int) -> str:
+        part = bisect.bisect(starts, row) - 1
+        return locators[part](row - starts[part])
+
+    return Batch(
+        {key: pa.concat_arrays([b.columns[key] for b in batches]) for key in batches[0].columns},
+        starts[-1],
+        locate,
+        {
+            start + row: fault
+            for start, batch in zip(starts, batches, strict=False)
+            for row, fault in batch.faults.items()
+        },
+    )
+
+
+# A batch's work that any thread may do. Formats do the rest, in order, while they yield these.
+Load = Callable[[], Batch]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a job knows about its columns before it opens a file."""
+
+    reading: Reading
+    label: str | None = None
+    known: tuple[str, ...] = ()  # Names that mark a row as the header.
+    headerless: tuple[str, ...] = ()  # The columns of a model's training files, if they had none.
+
+
+class Reader(ABC):
+    """One open file or table. To add a format, subclass this and list it in `formats.py`."""
+
+    name: str
+    names: list[str]  # The columns, as the file spells them.
+    rows: int  # May be an estimate.
+    headerless = False
+    parts = 1  # How many pieces can be read without reading the others.
+
+    @abstractmethod
+    def loads(self, keys: Sequence[str], parts: range | None = None) -> Iterator[Load]:
+        """Every row of these parts, in order."""
+
+    def spots(self, keys: Sequence[str], places: Sequence[float], rows: int) -> Iterator[Load]:
+        """About `rows` rows from each place, a share of the way through. May yield more."""
+        return self.loads(keys)
+
+    def check_names(self) -> None:
+        if len(self.names) > MOST_COLUMNS:
+            raise DataError(
+                f"{self.name} has {len(self.names):,} columns; the limit is {MOST_COLUMNS:,}. "
+                "Put sparse features in one map column, or in libsvm text."
+            )
+        keys = sorted(filter(None, map(key_of, self.names)))
+        for key, following in itertools.pairwise(keys):
+            if key == following:
+                raise DataError(f"{self.name} has two columns named '{key}'. Rename one.")

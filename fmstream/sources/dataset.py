@@ -1,0 +1,210 @@
+"""All of a job's input, as one ordered stream of batches."""
+
+import dataclasses
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from fmstream.errors import DataError, nearest
+from fmstream.kernels.blocks import draw_uniform
+from fmstream.parallel import in_order
+from fmstream.sources.batch import Batch, Load, Reader, Request, key_of, merged
+from fmstream.sources.formats import blaming, open_reader
+from fmstream.sources.listing import DataFile
+from fmstream.sources.tables import TableReader
+
+Result = TypeVar("Result")
+Job = Callable[[], list[Batch]]
+
+SMALL_FILE = 1 << 19  # Bytes. Such files are read whole, several to a job.
+JOB_BYTES, JOB_FILES = 2 << 20, 64
+SPOTS = 16
+PERIOD = "(partition date)"  # The key of the column that holds `DataFile.period`.
+WHOLE_SAMPLE_VALUES = 6_000_000  # Smaller data is sampled exactly, and so alike in every format.
+
+
+class Piece(NamedTuple):
+    """A file or a table, or some of a file's row groups."""
+
+    source: DataFile | pa.Table
+    parts: range | None = None
+
+    @property
+    def size(self) -> int:
+        return int(self.source.size if isinstance(self.source, DataFile) else self.source.nbytes)
+
+    @property
+    def partition(self) -> dict[str, str]:
+        """The columns that the path supplies."""
+        if not isinstance(self.source, DataFile):
+            return {}
+        period = self.source.period
+        return self.source.partition | ({PERIOD: period[0].isoformat()} if period else {})
+
+
+class Dataset:
+    def __init__(self, pieces: Sequence[Piece], request: Request) -> None:
+        self.pieces, self.request = list(pieces), request
+        self.threads = request.reading.threads or 1
+
+    def with_pieces(self, pieces: Sequence[Piece]) -> "Dataset":
+        return Dataset(pieces, self.request)
+
+    def with_request(self, **changes: object) -> "Dataset":
+        return Dataset(self.pieces, dataclasses.replace(self.request, **changes))  # type: ignore[arg-type]
+
+    def open(self, piece: Piece) -> Reader:
+        if isinstance(piece.source, DataFile):
+            return open_reader(piece.source, self.request)
+        reader = TableReader(piece.source)
+        reader.check_names()
+        return reader
+
+    @functools.cached_property
+    def first(self) -> Reader:
+        """The file whose columns are the dataset's."""
+        return self.open(self.pieces[0])
+
+    @property
+    def estimated_rows(self) -> int:
+        total = sum(piece.size for piece in self.pieces)
+        typical = max(self.pieces, key=lambda piece: piece.size)
+        reader = self.first if typical is self.pieces[0] else self.open(typical)
+        return round(reader.rows * total / max(typical.size, 1))
+
+    def require(self, piece: Piece, reader: Reader, keys: Iterable[str]) -> list[str]:
+        """The keys that the file itself must supply. Its path supplies the others."""
+        own, wanted = set(map(key_of, reader.names)), []
+        for key in keys:
+            if key in own:
+                wanted.append(key)
+            elif key not in piece.partition:
+                raise DataError(_missing_column(reader, key))
+        return wanted or [key_of(reader.names[0])]
+
+    def _loads(
+        self, piece: Piece, keys: Sequence[str], read: Callable[[Reader, list[str]], Iterator[Load]]
+    ) -> Iterator[Load]:
+        reader = self.open(piece)
+        own = self.require(piece, reader, keys)
+
+        def finished(load: Load) -> Batch:
+            with blaming(reader.name):
+                batch = load()
+            if own != keys:
+                batch.columns = {
+                    key: batch.columns[key]
+                    if key in own
+                    else pa.repeat(piece.partition[key], batch.rows)
+                    for key in keys
+                }
+            return batch
+
+        with blaming(reader.name):
+            for load in read(reader, own):
+                yield functools.partial(finished, load)
+
+    def _every_load(self, piece: Piece, keys: Sequence[str]) -> Iterator[Load]:
+        return self._loads(piece, keys, lambda reader, own: reader.loads(own, piece.parts))
+
+    def _jobs(self, keys: Sequence[str]) -> Iterator[Job]:
+        def read_whole(pieces: list[Piece]) -> list[Batch]:
+            return merged(load() for piece in pieces for load in self._every_load(piece, keys))
+
+        def read_one(load: Load) -> list[Batch]:
+            return [load()]
+
+        for is_small, run in itertools.groupby(self.pieces, _is_small):
+            if is_small:
+                yield from (functools.partial(read_whole, pieces) for pieces in _packed(run))
+            else:
+                for piece in run:
+                    loads = self._every_load(piece, keys)
+                    yield from (functools.partial(read_one, load) for load in loads)
+
+    def check(self, keys: Sequence[str]) -> None:
+        """Fail now rather than hours in. Small files cost as much to check as to read."""
+        large = [piece for piece in self.pieces[1:] if not _is_small(piece)]
+        for _ in in_order(lambda p: self.require(p, self.open(p), keys), large, self.threads):
+            pass
+
+    def map(self, keys: Sequence[str], work: Callable[[Batch], Result]) -> Iterator[Result]:
+        """`work` of every batch that has rows, done on all threads and returned in order."""
+        self.check(keys)
+        lone = len(self.pieces) == 1 and self.pieces[0].size < SMALL_FILE
+        for results in in_order(
+            lambda job: [work(batch) for batch in job() if batch.rows],
+            self._jobs(list(keys)),
+            1 if lone else self.threads,
+        ):
+            yield from results
+
+    def sample(self, keys: Sequence[str], rows: int) -> tuple[list[Batch], int]:
+        """About `rows` rows from across the data, and the number of rows in it, maybe estimated."""
+        total, keys = self.estimated_rows, list(keys)
+        if total * len(keys) <= WHOLE_SAMPLE_VALUES and len(self.pieces) <= 16 * SPOTS:
+            return _thinned(self.map(keys, lambda batch: batch), rows)
+        count = min(len(self.pieces), max(SPOTS, min(16 * SPOTS, rows * len(self.pieces) // total)))
+        spots = -(-SPOTS // count)
+
+        def loads_of(number: int) -> Iterator[Load]:
+            piece = self.pieces[(2 * number + 1) * len(self.pieces) // (2 * count)]
+            # Each file is entered at other places, as files are often sorted alike.
+            places = [(spot + (0.5 + 0.618 * number) % 1) / spots for spot in range(spots)]
+            share = -(-rows // (count * spots))
+            return self._loads(piece, keys, lambda reader, own: reader.spots(own, places, share))
+
+        loads = itertools.chain.from_iterable(map(loads_of, range(count)))
+        return _thinned(in_order(lambda load: load(), loads, self.threads), rows)[0], total
+
+
+def _is_small(piece: Piece) -> bool:
+    return isinstance(piece.source, DataFile) and piece.size < SMALL_FILE
+
+
+def _packed(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
+    pack, size = [], 0
+    for piece in pieces:
+        pack.append(piece)
+        size += piece.size
+        if size >= JOB_BYTES or len(pack) == JOB_FILES:
+            yield pack
+            pack, size = [], 0
+    if pack:
+        yield pack
+
+
+def _thinned(batches: Iterable[Batch], rows: int) -> tuple[list[Batch], int]:
+    """The rows whose positions draw the least numbers, and how many rows there were."""
+    kept: list[tuple[Batch, np.ndarray]] = []
+    seen, ceiling = 0, 1.0
+
+    def cut(slack: int) -> None:
+        nonlocal ceiling
+        drawn = np.concatenate([draws for _, draws in kept])
+        if len(drawn) > rows * slack:
+            ceiling = np.partition(drawn, rows)[rows]
+            kept[:] = [(b.take(np.flatnonzero(d < ceiling)), d[d < ceiling]) for b, d in kept]
+
+    for batch in batches:
+        draws = np.empty(batch.rows, np.float32)
+        draw_uniform(seen, batch.rows, 1, draws)
+        seen += batch.rows
+        kept.append((batch.take(np.flatnonzero(draws < ceiling)), draws[draws < ceiling]))
+        cut(slack=3)
+    if kept:
+        cut(slack=1)
+    return [batch for batch, _ in kept if batch.rows], seen
+
+
+def _missing_column(reader: Reader, key: str) -> str:
+    names = ", ".join(name[:30] for name in reader.names[:12]) + ", ..." * (len(reader.names) > 12)
+    hint = nearest(key, map(key_of, reader.names))
+    if not hint and any(re.fullmatch(r"[-+]?[\d.]+", name) for name in reader.names):
+        hint = " If it has no header, give --no-header (columns are then c0, c1, ...) or --columns."
+    return f"{reader.name} has no column '{key}'. It has: {names}.{hint}"

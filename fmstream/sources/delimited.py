@@ -1,0 +1,121 @@
+"""CSV and its relatives. Every cell is read as text, since inference corrupts ids."""
+
+import contextlib
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv as pcsv
+from numpy.typing import NDArray
+
+from fmstream.kernels.text import BLANK, CELLS, END, FILLED, KIND, LINE, UNFINISHED
+from fmstream.sources.batch import Batch, Request, invalid_rows, key_of
+from fmstream.sources.dialect import NOT_TEXT, describe_rows, sniff
+from fmstream.sources.lines import Bytes, Chunk, LineReader
+from fmstream.sources.listing import DataFile
+
+PARSED_AT_ONCE = 1 << 19  # Bytes. Arrow converts a block column by column, so it should be cached.
+
+
+class DelimitedReader(LineReader):
+    @staticmethod
+    def recognises(file: DataFile, head: bytes) -> bool:
+        return True
+
+    def __init__(self, file: DataFile, head: bytes, request: Request) -> None:
+        dialect = sniff(file.name, head, request)
+        self.newline, self._separator = dialect.newline, dialect.separator
+        super().__init__(file, head, request.reading.encoding, dialect.skip)
+        # A column with no name is a spreadsheet's margin or a data frame's index.
+        self.names, self.headerless = list(filter(None, dialect.names)), dialect.headerless
+        self._keys = [key_of(name) or f" {place}" for place, name in enumerate(dialect.names)]
+        label = key_of(request.label or "")
+        self._label = label if label in self._keys else None
+
+    def _describe(self, chunk: Chunk) -> NDArray[np.int64]:
+        return describe_rows(chunk.text, chunk.lines, self._separator, self.newline)
+
+    def whole_rows(self, chunk: Chunk) -> int:
+        if chunk.plain_quotes:
+            return len(chunk.text)
+        rows = self._describe(chunk)
+        return int(rows[rows[:, KIND] != UNFINISHED, END].max(initial=0))
+
+    def _read(self, text: Bytes, keys: Sequence[str], longest: int) -> dict[str, pa.Array]:
+        if not len(text):
+            return {key: pa.array([], pa.string()) for key in keys}
+        table = pcsv.read_csv(
+            pa.BufferReader(pa.py_buffer(text)),
+            pcsv.ReadOptions(
+                use_threads=False, block_size=max(PARSED_AT_ONCE, longest), column_names=self._keys
+            ),
+            pcsv.ParseOptions(
+                delimiter=chr(self._separator), ignore_empty_lines=len(self._keys) > 1
+            ),
+            pcsv.ConvertOptions(
+                column_types=dict.fromkeys(keys, pa.string()),
+                include_columns=keys,
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        return {key: table[key].combine_chunks() for key in keys}
+
+    def parse(self, chunk: Chunk, keys: Sequence[str]) -> Batch:
+        """Trust Arrow alone when each line gives a row. Otherwise look at every byte."""
+        if chunk.plain_quotes:
+            with contextlib.suppress(pa.ArrowInvalid):
+                extra = [self._label] if self._label and self._label not in keys else []
+                columns = self._read(chunk.text, [*keys, *extra], 0)
+                label = columns[self._label] if self._label else None
+                rows = len(columns[keys[0]])
+                if rows == chunk.lines and not (label is not None and label.null_count):
+                    first = chunk.first_line
+                    columns = {key: columns[key] for key in keys}
+                    return Batch(columns, rows, lambda row: f"{self.name}, line {first + row}")
+        return self._parse_carefully(chunk, keys)
+
+    def _parse_carefully(self, chunk: Chunk, keys: Sequence[str]) -> Batch:
+        rows, width = self._describe(chunk), len(self._keys)
+        sizes = np.diff(rows[:, END], prepend=0)
+        # Empty cells alone are a row of missing values, unless the row lacks a label it should have.
+        is_row = (rows[:, KIND] != BLANK) | ((rows[:, CELLS] == width) & (self._label is None))
+        faults = {
+            int(row): self._fault(rows[row])
+            for row in np.flatnonzero(
+                is_row & ((rows[:, CELLS] != width) | (rows[:, KIND] > BLANK))
+            )
+        }
+        faults.update(dict.fromkeys(_undecodable(chunk.text, rows[:, END]), NOT_TEXT))
+        readable = is_row.copy()
+        readable[list(faults)] = False
+        text = chunk.text if readable.all() else chunk.text[np.repeat(readable, sizes)]
+        columns = self._read(text, keys, len(text))
+        if faults:
+            places = pa.array((np.cumsum(readable) - 1)[is_row], mask=~readable[is_row])
+            columns = {key: column.take(places) for key, column in columns.items()}
+        lines, positions = chunk.first_line + rows[is_row, LINE], np.cumsum(is_row) - 1
+        return Batch(
+            columns,
+            len(lines),
+            lambda row: f"{self.name}, line {lines[row]}",
+            {int(positions[row]): fault for row, fault in faults.items()},
+        )
+
+    def _fault(self, row: NDArray[np.int64]) -> str:
+        if row[KIND] not in (FILLED, BLANK):
+            return "a quote is left open, and swallows the rows after it. Close or remove it."
+        cells, width = row[CELLS], len(self._keys)
+        place = (
+            f"column '{self._keys[cells]}' is missing."
+            if cells < width
+            else "is a separator unquoted?"
+        )
+        return f"{cells} cells where {width} are expected: {place}"
+
+
+def _undecodable(text: Bytes, ends: NDArray[np.int64]) -> list[int]:
+    """The rows that are not UTF-8."""
+    offsets = pa.py_buffer(np.concatenate([[0], ends]))
+    rows = pa.Array.from_buffers(pa.large_string(), len(ends), [None, offsets, pa.py_buffer(text)])
+    return invalid_rows(rows, lambda part: part.validate(full=True))

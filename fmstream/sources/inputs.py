@@ -1,0 +1,165 @@
+"""Whatever a user passes as data, opened as a Dataset."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from fmstream.errors import DataError, UsageError
+from fmstream.files import needing_room
+from fmstream.progress import log
+from fmstream.sources.batch import Request
+from fmstream.sources.dataset import Dataset, Piece
+from fmstream.sources.formats import blaming
+from fmstream.sources.listing import DataFile, list_files, select
+from fmstream.sources.parquet import ParquetReader
+from fmstream.system import usable_cores
+
+# A path, glob, URI or "-"; a list of them; a dict of columns; a list of row dicts; or an Arrow
+# table, a pandas or Polars frame, or anything else with `__arrow_c_stream__`.
+Data: TypeAlias = Any
+COPIED = -1  # The modification time of a stream's copy, which only its content identifies.
+
+
+@contextlib.contextmanager
+def open_data(data: Data, request: Request, scratch: Path | None = None) -> Iterator[Dataset]:
+    """Streams can be read only once, so they are copied to a file under `scratch` first."""
+    reading = dataclasses.replace(
+        request.reading, threads=request.reading.threads or usable_cores()
+    )
+    with contextlib.ExitStack() as stack:
+
+        @contextlib.contextmanager
+        def copy(name: str, files: list[DataFile]) -> Iterator[BinaryIO]:
+            if scratch:
+                scratch.mkdir(parents=True, exist_ok=True)
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch)), "copy")
+            with needing_room(path), path.open("wb") as file:
+                yield file
+            files.append(DataFile(name, str(path.absolute()), path.stat().st_size, COPIED))
+
+        files: list[DataFile] = []
+        locations = locations_of(data)
+        if locations is None and (table := as_table(data)) is not None:
+            yield Dataset([Piece(table)], dataclasses.replace(request, reading=reading))
+            return
+        if locations is None:
+            stream = pa.RecordBatchReader.from_stream(data)
+            with copy("the stream", files) as file, pq.ParquetWriter(file, stream.schema) as writer:
+                for records in stream:
+                    writer.write_batch(records)
+        for location in locations or ():
+            if location == "-":
+                with copy("standard input", files) as file:
+                    shutil.copyfileobj(sys.stdin.buffer, file, 1 << 20)
+            elif os.path.exists(location) and stat.S_ISFIFO(os.stat(location).st_mode):
+                with copy(location, files) as file, open(location, "rb") as pipe:
+                    shutil.copyfileobj(pipe, file, 1 << 20)
+            else:
+                files += _files_at(location)
+        if not (files := select(files, reading.where)):
+            raise DataError(f"No partition passes --where {' '.join(reading.where)}.")
+        yield Dataset([*map(Piece, files)], dataclasses.replace(request, reading=reading))
+
+
+def locations_of(data: Data) -> list[str] | None:
+    items = data if isinstance(data, list | tuple) else [data]
+    if items and all(isinstance(item, str | os.PathLike) for item in items):
+        return [os.fspath(item) for item in items]
+    return None
+
+
+def without_empty_parts(files: list[DataFile]) -> list[DataFile]:
+    """Spark and Hadoop write a text file of no bytes for a task with no rows."""
+    return [f for f in files if f.size or not f.relative or ParquetReader.recognises(f, b"")]
+
+
+def _files_at(location: str) -> list[DataFile]:
+    with blaming(location):
+        listed = list_files(location)
+    files = without_empty_parts(listed)
+    if not files:
+        found = f"{listed[0].name} is empty" if listed else "it has no data files"
+        raise DataError(f"Nothing to read at {location}: {found}.")
+    if len(files) < len(listed):
+        log.warning(f"Empty files passed over in {location}: {len(listed) - len(files)}.")
+    return files
+
+
+def as_table(data: Data) -> pa.Table | None:
+    """The data as a table if it is in memory, and None if it is a stream."""
+    library = type(data).__module__.partition(".")[0]
+    try:
+        if isinstance(data, list):
+            names = dict.fromkeys(name for row in data for name in row)
+            data = {name: [row.get(name) for row in data] for name in names}
+        if isinstance(data, Mapping):
+            return pa.table({str(name): as_array(values) for name, values in data.items()})
+        if library == "pandas":
+            arrays = [as_array(values) for _, values in data.items()]
+            return pa.table(arrays, names=list(map(str, data.columns)))
+        if isinstance(data, pa.Table | pa.RecordBatch):
+            return pa.table(data)
+        if library == "polars":
+            return data.lazy().collect().to_arrow()
+    except (pa.ArrowException, TypeError, AttributeError) as error:
+        raise DataError(f"The data is not a table: {error}") from None
+    if not hasattr(data, "__arrow_c_stream__"):
+        raise UsageError(f"Data is a path, a table or an Arrow stream, not {type(data).__name__}.")
+    return None
+
+
+def as_array(values: Any) -> pa.Array:
+    """A column of Python objects. Mixed types, such as 41 and "n/a", mean what their text means."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    first = next((value for value in values if value is not None), None)
+    if isinstance(first, dict) and all(isinstance(x, int | float) for x in first.values()):
+        # Dicts of numbers are maps: their keys are data, and differ from row to row.
+        maps = (value.items() if isinstance(value, dict) else () for value in values)
+        pairs = [[(str(key), number) for key, number in items] for items in maps]
+        return pa.array(pairs, pa.map_(pa.string(), pa.float64()))
+    # Arrow would read a text among lists as a list of its characters.
+    if not (isinstance(first, list) and any(isinstance(value, str) for value in values)):
+        with contextlib.suppress(pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+            return pa.array(values, from_pandas=True)
+    if any(isinstance(value, list) for value in values):
+        lists = (value if isinstance(value, list) else [value] for value in values)
+        return pa.array([[*map(_text, items)] for items in lists], pa.list_(pa.string()))
+    return pa.array([*map(_text, values)], pa.string())
+
+
+def _text(value: Any) -> str | None:
+    return None if value is None or value != value else str(value)
+
+
+def fingerprint(dataset: Dataset) -> dict[str, str]:
+    """For each input, something that changes when it does."""
+    prints = {}
+    for number, (source, _) in enumerate(dataset.pieces):
+        digest = xxhash.xxh3_128()
+        if not isinstance(source, DataFile):
+            for records in source.to_batches(1 << 16):
+                digest.update(records.serialize())
+                for column in filter(lambda c: pa.types.is_dictionary(c.type), records.columns):
+                    digest.update(pa.record_batch([column.dictionary], ["values"]).serialize())
+            prints[f"table {source.column_names}"] = digest.hexdigest()
+        elif source.modified == COPIED:
+            with source.open() as file:
+                while part := file.read(1 << 20):
+                    digest.update(part)
+            prints[source.name] = digest.hexdigest()
+        else:
+            again = f" (again, as input {number + 1})" if source.path in prints else ""
+            prints[source.path + again] = f"{source.size} bytes, modified {source.modified}"
+    return prints

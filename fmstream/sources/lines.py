@@ -1,0 +1,154 @@
+"""Text files as UTF-8 chunks of whole rows, which threads then parse independently."""
+
+import codecs
+import functools
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fmstream.errors import DataError
+from fmstream.kernels.text import NEWLINE, count_marks
+from fmstream.sources.batch import Batch, Load, Reader
+from fmstream.sources.listing import DataFile
+
+CHUNK = 6 << 20
+HEAD = 1 << 18
+LONGEST_ROW = 32 << 20
+CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
+USUAL_COMPRESSION = 4  # Only for estimates of the number of rows.
+
+Bytes = NDArray[np.uint8]
+
+
+class Chunk(NamedTuple):
+    text: Bytes  # Ends in a newline.
+    first_line: int
+    lines: int
+    plain_quotes: bool  # They pair up, and none follows a space.
+
+
+def _codec(file: DataFile) -> str | None:
+    with file.open() as source:
+        start = source.read(4)
+    return next((codec for magic, codec in CODECS.items() if start.startswith(magic)), None)
+
+
+def open_text(file: DataFile, encoding: str) -> pa.NativeFile:
+    """The file's content, decompressed and in UTF-8."""
+    stream = file.filesystem.open_input_stream(file.path, compression=_codec(file))
+    if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
+        return stream
+    return pa.transcoding_input_stream(stream, encoding, "utf-8")
+
+
+def read_head(file: DataFile, encoding: str) -> bytes:
+    """Enough of the start to hold a title, the header and some rows."""
+    with open_text(file, encoding) as stream:
+        head = more = stream.read(HEAD)
+        while more and len(head) < LONGEST_ROW and max(map(head.count, b"\n\r")) < 8:
+            more = stream.read(len(head))
+            head += more
+    return bytes(head)
+
+
+def _last(text: Bytes, byte: int) -> int:
+    """One past the last place of a byte, or 0."""
+    for start in (max(0, len(text) - 4096), 0):
+        if found := text[start:].tobytes().rfind(byte) + 1:
+            return start + found
+    return 0
+
+
+class LineReader(Reader):
+    """The streaming and sampling that all text formats share."""
+
+    newline = NEWLINE
+
+    def __init__(self, file: DataFile, head: bytes, encoding: str, skip: int) -> None:
+        """`skip` is the bytes before the first row."""
+        self.name, self._file, self._encoding = file.name, file, encoding
+        self._skip, self._first_line = skip, head.count(self.newline, 0, skip) + 1
+        self._row_size = max(1, len(head) - skip) / max(1, head.count(self.newline, skip))
+        whole = len(head) < HEAD
+        self._body = head[skip:] if whole else None
+        compressed = not whole and _codec(file) is not None
+        self._seekable = not compressed and codecs.lookup(encoding).name == "utf-8"
+        self._size = len(head) if whole else file.size * (USUAL_COMPRESSION if compressed else 1)
+        self.rows = round((self._size - skip) / self._row_size)
+
+    @abstractmethod
+    def parse(self, chunk: Chunk, keys: Sequence[str]) -> Batch: ...
+
+    def whole_rows(self, chunk: Chunk) -> int:
+        """How many bytes of the chunk are sure to be whole rows."""
+        return len(chunk.text)
+
+    def _chunk(self, text: Bytes, first_line: int) -> Chunk:
+        counts = np.zeros(3, np.int64)
+        count_marks(text, len(text), self.newline, counts)
+        return Chunk(text, first_line, int(counts[0]), counts[1] % 2 == 0 and counts[2] == 0)
+
+    def _chunks(self) -> Iterator[Chunk]:
+        line, rest = self._first_line, np.frombuffer(self._body or b"", np.uint8)
+        if self._body is None:
+            with open_text(self._file, self._encoding) as stream:
+                stream.read(self._skip)
+                while True:
+                    text = np.frombuffer(pa.allocate_buffer(len(rest) + CHUNK), np.uint8)
+                    text[: len(rest)] = rest
+                    if not (size := stream.readinto(text[len(rest) :])):
+                        break
+                    text = text[: len(rest) + size]
+                    if end := _last(text, self.newline):
+                        chunk = self._chunk(text[:end], line)
+                        if (whole := self.whole_rows(chunk)) < end and (end := whole):
+                            chunk = self._chunk(text[:end], line)
+                    rest = text[end:]
+                    if end:
+                        line += chunk.lines
+                        yield chunk
+                    if len(rest) > LONGEST_ROW:
+                        raise DataError(
+                            f"{self.name}, line {line}: a row is longer than the limit of "
+                            f"{LONGEST_ROW >> 20} MB. Is a quote left open?"
+                        )
+        if len(rest):
+            ending = b"" if rest[-1] == self.newline else bytes([self.newline])
+            yield self._chunk(np.append(rest, np.frombuffer(ending, np.uint8)), line)
+
+    def loads(self, keys: Sequence[str], parts: range | None = None) -> Iterator[Load]:
+        for chunk in self._chunks():
+            yield functools.partial(self.parse, chunk, keys)
+
+    def spots(self, keys: Sequence[str], places: Sequence[float], rows: int) -> Iterator[Load]:
+        size = min(CHUNK, int(rows * self._row_size))
+        if not self._seekable or self._size < 2 * size * len(places):
+            # A lone stream is read to its end, and parsed here and there; one of many, only begun.
+            stride = max(1, self._size // CHUNK // len(places))
+            for number, load in enumerate(self.loads(keys)):
+                if number % stride == 0:
+                    yield load
+                    if len(places) == 1:
+                        return
+            return
+
+        def spot(place: float) -> Batch:
+            start = self._skip + int(place * (self._size - self._skip - size))
+            with self._file.open() as source:
+                found = source.read_at(size, start)
+            found = found[found.find(self.newline) + 1 : found.rfind(self.newline) + 1]
+            if found:
+                text = np.frombuffer(bytearray(found), np.uint8)
+                batch = self.parse(self._chunk(text, 0), keys)
+                # Faults may only mean that the spot began inside a quoted cell.
+                if not batch.faults:
+                    batch.locate = lambda row: f"{self.name}, near byte {start}"
+                    return batch
+            return next(self.loads(keys))()
+
+        for place in places:
+            yield functools.partial(spot, place)

@@ -1,0 +1,116 @@
+"""Parquet, a bounded batch at a time, however large its row groups are."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fmstream.sources.batch import Batch, Load, Reader, Request, key_of, rows_per_batch
+from fmstream.sources.listing import DataFile
+from fmstream.sources.tables import batch_of, flat_names
+
+MAGIC = b"PAR1"
+SMALL_FILE = 1 << 20
+SMALL_GROUP = 8192  # Rows below which looking at a group's encodings costs more than it saves.
+SMALL_DICTIONARY = 200_000  # Bytes. Arrow repeats the dictionary in every batch.
+FEWEST_SPOTS = 8
+
+
+class ParquetReader(Reader):
+    @staticmethod
+    def recognises(file: DataFile, head: bytes) -> bool:
+        return head.startswith(MAGIC) or file.path.lower().endswith((".parquet", ".pq"))
+
+    def __init__(self, file: DataFile, head: bytes, request: Request) -> None:
+        self.name, self._source = file.name, file.open()
+        self._threads = (request.reading.threads or 1) > 1
+        if file.size <= SMALL_FILE:
+            self._source, self._threads = pa.BufferReader(self._source.read_buffer()), False
+        self._plain = self._open()
+        self._footer = self._plain.metadata
+        self._top = {
+            name: field.name
+            for field in self._plain.schema_arrow
+            for name in flat_names(field.name, field.type)
+        }
+        self.names, self.parts = list(self._top), self._footer.num_row_groups
+        sizes = (self._footer.row_group(group).num_rows for group in range(self.parts))
+        self._starts = [0, *itertools.accumulate(sizes)]
+        self.rows = self._starts[-1]
+
+    def _open(self, **options: Any) -> pq.ParquetFile:
+        # Arrow's defaults hold whole column chunks in memory, skip checksums, and wrap INT96
+        # times outside the years 1677 to 2262.
+        return pq.ParquetFile(
+            self._source,
+            pre_buffer=False,
+            buffer_size=1 << 18,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit="ms",
+            **options,
+        )
+
+    def _columns(self, keys: Sequence[str]) -> list[str]:
+        wanted = set(keys)
+        return list(dict.fromkeys(top for name, top in self._top.items() if key_of(name) in wanted))
+
+    def _plan(self, group: int, columns: list[str]) -> tuple[pq.ParquetFile, int]:
+        """Choose a group's batch size, and the text columns to leave as dictionaries."""
+        footer = self._footer.row_group(group)
+        values, dictionaries, wanted = footer.num_rows * len(columns), [], set(columns)
+        if footer.num_rows >= SMALL_GROUP or footer.total_byte_size > SMALL_FILE:
+            for chunk in map(footer.column, range(footer.num_columns)):
+                values += chunk.num_values - footer.num_rows
+                if chunk.path_in_schema in wanted and _is_small_dictionary(chunk):
+                    dictionaries.append(chunk.path_in_schema)
+        size = rows_per_batch(footer.num_rows, values, footer.total_byte_size)
+        if not dictionaries:
+            return self._plain, size
+        return self._open(metadata=self._footer, read_dictionary=dictionaries), size
+
+    def loads(self, keys: Sequence[str], parts: range | None = None) -> Iterator[Load]:
+        columns, groups = self._columns(keys), range(self.parts) if parts is None else parts
+        row = self._starts[groups.start]
+        while groups:
+            file, size = self._plan(groups.start, columns)
+            count = 1  # Small groups are read several at a time.
+            while count < len(groups) and file is self._plain:
+                if self._starts[groups[count] + 1] - row > size:
+                    break
+                count += 1
+            chosen, groups = groups[:count], groups[count:]
+            for records in file.iter_batches(size, chosen, columns, use_threads=self._threads):
+                yield functools.partial(batch_of, records, keys, self.name, row)
+                row += records.num_rows
+
+    def spots(self, keys: Sequence[str], places: Sequence[float], rows: int) -> Iterator[Load]:
+        if self.parts < min(len(places), FEWEST_SPOTS):
+            yield from self.loads(keys)  # Arrow cannot seek within a row group.
+            return
+        groups = sorted({int(place * self.parts) for place in places})
+        columns, size = self._columns(keys), rows * len(places) // len(groups)
+
+        def head_of(group: int) -> Batch:
+            file = self._open(metadata=self._footer)
+            most = min(size, self._plan(group, columns)[1])
+            records = next(file.iter_batches(most, [group], columns, use_threads=False))
+            return batch_of(records, keys, self.name, self._starts[group])
+
+        for group in groups:
+            if self._starts[group + 1] > self._starts[group]:
+                yield functools.partial(head_of, group)
+
+
+def _is_small_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Whether a text chunk is dictionary-encoded throughout: plain text takes 4 bytes or more."""
+    if chunk.physical_type != "BYTE_ARRAY" or not chunk.has_dictionary_page:
+        return False
+    size = chunk.data_page_offset - chunk.dictionary_page_offset
+    return bool(
+        0 < size < SMALL_DICTIONARY
+        and chunk.total_uncompressed_size < 4 * chunk.num_values
+        and not any(encoding.startswith("DELTA") for encoding in chunk.encodings)
+    )

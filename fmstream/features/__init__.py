@@ -1,0 +1,1 @@
+"""Arrow batches to blocks of hashed rows: roles, canonical values, bins and crosses."""

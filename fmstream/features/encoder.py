@@ -1,0 +1,185 @@
+"""The one path from a dataset to blocks, for training, scoring and everything else."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fmstream.errors import DataError
+from fmstream.features.cells import Reject, WrongTypeError
+from fmstream.features.kinds import DENSE_KINDS, SPARSE_KINDS, Entries
+from fmstream.features.labels import read_labels
+from fmstream.features.schema import Field, Schema
+from fmstream.kernels import blocks
+from fmstream.kernels.blocks import ENTRY, ENTRY_COUNT, HEADER, LABEL, TAG, WEIGHT, Block, Words
+from fmstream.kernels.hashing import cross_codes
+from fmstream.progress import log
+from fmstream.sources.batch import Batch, key_of
+from fmstream.sources.dataset import Dataset
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class Findings:
+    """What was wrong with a batch."""
+
+    bad: NDArray[np.bool_]
+    first_row: int | None = None
+    first_fault: str = ""
+    negatives: dict[int, str] = field(default_factory=dict)  # Where a label is first 0, and -1.
+
+    def note(self, rows: NDArray[Any], describe: Callable[[int], str]) -> None:
+        if len(rows):
+            self.bad[rows] = True
+            if self.first_row is None or rows[0] < self.first_row:
+                self.first_row, self.first_fault = int(rows[0]), describe(int(rows[0]))
+
+
+@dataclass
+class Encoded:
+    batch: Batch
+    block: Block  # A row for each of the batch's, bad ones too.
+    findings: Findings
+
+    @property
+    def usable(self) -> Block:
+        """The rows that count: not bad, and of some weight."""
+        return self.block.where(~self.findings.bad & (self.block.column(WEIGHT) > 0))
+
+
+@contextlib.contextmanager
+def naming_column(batch: Batch, name: str) -> Iterator[None]:
+    try:
+        yield
+    except (WrongTypeError, pa.ArrowException) as error:
+        if isinstance(error, MemoryError):
+            raise
+        cause = error if isinstance(error, WrongTypeError) else f"cannot be converted: {error}"
+        raise DataError(f"{batch.locate(0)} and on: column '{name}' {cause}.") from None
+
+
+def _shown(cell: pa.Scalar) -> str:
+    value = cell.as_buffer().to_pybytes() if hasattr(cell, "as_buffer") and cell.is_valid else cell
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return repr(text[:60] + "..." * (len(text) > 60)) if cell.is_valid else "an empty cell"
+
+
+def encode(schema: Schema, batch: Batch, labelled: bool) -> Encoded:
+    findings = Findings(np.zeros(batch.rows, bool))
+    findings.note(np.array(sorted(batch.faults)), lambda r: f"{batch.locate(r)}: {batch.faults[r]}")
+
+    def column(name: str) -> tuple[pa.Array, Reject]:
+        array = batch.columns[key_of(name)]
+        return array, lambda rows, reason: findings.note(
+            rows, lambda r: f"{batch.locate(r)}, column '{name}': {_shown(array[r])} {reason}"
+        )
+
+    words = np.empty((HEADER + schema.dense, batch.rows), np.uint32)
+    header = words[:HEADER].view(np.float32)
+    header[:], header[WEIGHT] = 0, 1
+    if labelled:
+        with naming_column(batch, schema.target.label):
+            header[LABEL], header[WEIGHT], header[TAG], first = read_labels(schema, column)
+        findings.negatives = {no: batch.locate(row) for no, row in first.items()}
+    dense = dict(zip((field.name for field in schema.fields), words[HEADER:], strict=False))
+    sparse: dict[str, Entries] = {}
+    for source in (field for field in schema.fields if field.kind != "cross"):
+        array, reject = column(source.columns[0])
+        with naming_column(batch, source.columns[0]):
+            if source.dense:
+                DENSE_KINDS[source.kind](source, schema, array, reject, dense[source.name])
+            else:
+                arrays = [column(name)[0] for name in source.columns]
+                sparse[source.name] = SPARSE_KINDS[source.kind](source, schema, arrays, reject)
+    for cross in (field for field in schema.fields if field.kind == "cross"):
+        _cross(cross, dense, sparse)
+    entries = _interleave([sparse[f.name] for f in schema.fields[schema.dense :]], words)
+    records = np.empty(words.shape[::-1], np.uint32)
+    blocks.interleave(words, batch.rows, len(words), records)
+    return Encoded(batch, Block.of(records, entries), findings)
+
+
+def _cross(cross: Field, dense: dict[str, Words], sparse: dict[str, Entries]) -> None:
+    """At most one of the crossed fields is sparse. Each of its entries is then crossed."""
+    many = next((sparse[name] for name in cross.columns if name in sparse), None)
+    parts = [
+        dense[name] if not many else many.codes if name in sparse else dense[name].repeat(many[0])
+        for name in cross.columns
+    ]
+    codes = parts[0].copy()
+    for part in parts[1:]:
+        cross_codes(codes, part, len(codes))
+    if many:
+        sparse[cross.name] = many._replace(codes=codes)
+    else:
+        dense[cross.name][:] = codes
+
+
+def _interleave(fields: list[Entries], words: Words) -> Words | None:
+    """Merge the sparse fields' entries into row order, and count each row's."""
+    if not fields:
+        return None
+    lengths = np.sum([entries.lengths for entries in fields], axis=0)
+    words[ENTRY_COUNT] = lengths
+    cursors, merged = np.cumsum(lengths) - lengths, np.empty((lengths.sum(), ENTRY), np.uint32)
+    for number, (counts, codes, values) in enumerate(fields, len(words) - HEADER):
+        offsets = np.concatenate([[0], np.cumsum(counts)])
+        bits = values.view(np.uint32)
+        blocks.place_entries(offsets, codes, bits, len(lengths), number, cursors, merged)
+    return merged
+
+
+class Audit:
+    """Holds a whole stream to the rules that no single batch can break."""
+
+    def __init__(self, allowed: int) -> None:
+        self.allowed, self.skipped = allowed, 0
+        self._first_fault = ""
+        self._negatives: dict[int, str] = {}
+
+    def review(self, findings: Findings) -> None:
+        if findings.first_fault:
+            self._first_fault = self._first_fault or findings.first_fault
+            self.skipped += int(findings.bad.sum())
+            if not self.allowed:
+                raise DataError(f"{findings.first_fault} (--skip-bad-rows N passes over bad rows.)")
+            if self.skipped > self.allowed:
+                raise DataError(
+                    f"More than {self.allowed:,} bad rows (--skip-bad-rows). "
+                    f"The first: {self._first_fault}"
+                )
+        self._negatives = findings.negatives | self._negatives
+        if len(self._negatives) == 2:
+            raise DataError(
+                f"The label is 0 at {self._negatives[0]} but -1 at {self._negatives[-1]}. "
+                "Labels are 0 and 1, or -1 and 1, not all three."
+            )
+
+    def report(self) -> None:
+        if self.skipped:
+            log.warning(f"Bad rows skipped: {self.skipped:,}. The first: {self._first_fault}")
+
+
+def encode_all(
+    dataset: Dataset,
+    schema: Schema,
+    labelled: bool,
+    audit: Audit,
+    work: Callable[[Encoded], Result],
+    extra: tuple[str, ...] = (),
+) -> Iterator[Result]:
+    """`work` of each encoded batch, in order. The batch also holds the `extra` columns."""
+
+    def job(batch: Batch) -> tuple[Findings, Result]:
+        encoded = encode(schema, batch, labelled)
+        return encoded.findings, work(encoded)
+
+    keys = list(dict.fromkeys([*schema.keys(labelled), *map(key_of, extra)]))
+    for findings, result in dataset.map(keys, job):
+        audit.review(findings)
+        yield result

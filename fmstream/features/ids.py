@@ -1,0 +1,111 @@
+"""Values of any type to the codes of their canonical text (docs/hashing.md)."""
+
+import re
+from typing import Any
+
+import mmh3
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fmstream.features.cells import (
+    Reject,
+    WrongTypeError,
+    is_text,
+    mask_of,
+    raw_values,
+    with_missing,
+)
+from fmstream.kernels.blocks import Words
+from fmstream.kernels.hashing import hash_integers, hash_texts, look_up
+
+# Past these, a float cannot tell one whole number from the next.
+EXACT_BELOW = {16: 2.0**11, 32: 2.0**24, 64: 2.0**53}
+WHOLE_WITH_ZEROS = r"-?[0-9]+\.0+"
+INEXACT = "is a float too large to be an exact id. Store the column as integers or text."
+_WHOLE_WITH_ZEROS = re.compile(WHOLE_WITH_ZEROS)
+
+
+def id_codes(array: pa.Array, seed: int, reject: Reject, out: Words | None = None) -> Words:
+    """A missing value has the code of the empty text."""
+    kind, count = array.type, len(array)
+    codes = np.empty(count, np.uint32) if out is None else out
+    missing = mmh3.hash(b"", seed, signed=False)
+    if array.null_count == count:
+        codes[:] = missing
+        return codes
+    if is_text(kind):
+        if kind in (pa.large_string(), pa.large_binary()):
+            offsets = raw_values(array, np.int64, extra=1)
+        else:
+            offsets = raw_values(array, np.int32, extra=1)
+        hash_texts(np.frombuffer(array.buffers()[2] or b"", np.uint8), offsets, count, seed, codes)
+    elif pa.types.is_dictionary(kind):
+        if len(array.dictionary) > 2 * count or not is_text(kind.value_type):
+            return id_codes(array.dictionary_decode(), seed, reject, codes)
+        known = id_codes(array.dictionary, seed, reject)
+        indices = array if kind.index_type == pa.int32() else array.indices.cast(pa.int32())
+        look_up(known, len(known), raw_values(indices, np.int32), count, codes)
+    elif pa.types.is_integer(kind) and kind != pa.uint64():
+        _hash_whole(raw_values(array.cast(pa.int64()), np.int64), seed, codes)
+    elif pa.types.is_floating(kind):
+        _hash_floats(array, seed, reject, codes)
+    else:
+        return id_codes(_text_of(array), seed, reject, codes)
+    return with_missing(array, codes, missing)
+
+
+def _hash_whole(values: np.ndarray, seed: int, codes: Words) -> None:
+    hash_integers(values, len(values), seed, np.empty(20, np.uint8), codes)
+
+
+def _hash_floats(array: pa.Array, seed: int, reject: Reject, codes: Words) -> None:
+    values = raw_values(array.cast(pa.float64()), np.float64)
+    values = np.where(mask_of(array.is_valid()), values, np.nan)
+    exact = np.abs(values) < EXACT_BELOW[array.type.bit_width]
+    reject(np.flatnonzero(np.isfinite(values) & ~exact), INEXACT)
+    whole = exact & (values == np.trunc(values))
+    _hash_whole(np.where(whole, values, 0).astype(np.int64), seed, codes)
+    if not whole.all():
+        rest = np.flatnonzero(~whole)
+        others = pc.if_else(pc.is_nan(array), None, array).take(rest)
+        codes[rest] = id_codes(others.cast(pa.string()), seed, reject)
+
+
+def _text_of(array: pa.Array) -> pa.Array:
+    if pa.types.is_nested(array.type):
+        raise WrongTypeError(f"holds {array.type} where one value is expected")
+    if pa.types.is_fixed_size_binary(array.type):
+        return array.cast(pa.binary())
+    text = array.cast(pa.string())
+    if pa.types.is_decimal(array.type):
+        # As a float would print: 1.50 is 1.5, and the 0E-8 of a long scale is 0.
+        text = pc.replace_substring_regex(text, r"^0E.*", "0")
+        text = pc.replace_substring_regex(text, r"(\.[0-9]*[1-9])0+$", r"\1")
+    return text
+
+
+def canonical_text(value: Any) -> str | bytes:
+    """The same rules for one Python value. Raises ValueError for what is no id."""
+    if type(value) is str:
+        text = value.strip(" ")
+        if text[-1:] == "0":
+            return text.partition(".")[0] if _WHOLE_WITH_ZEROS.fullmatch(text) else text
+        return lower if 3 < len(text) < 6 and (lower := text.lower()) in ("true", "false") else text
+    if type(value) is int:
+        return str(value)
+    if value is None:
+        return ""
+    if isinstance(value, float | np.floating):
+        if value != value:
+            return ""
+        if float(value).is_integer():
+            if abs(value) >= EXACT_BELOW[getattr(value, "itemsize", 8) * 8]:
+                raise ValueError(INEXACT)
+            return str(int(value))
+    if isinstance(value, bytes):
+        return str(canonical_text(value.decode("latin-1"))).encode("latin-1")
+    try:
+        return canonical_text(_text_of(pa.array([value], from_pandas=True))[0].as_py())
+    except (WrongTypeError, pa.ArrowException):
+        raise ValueError("is not a single value.") from None

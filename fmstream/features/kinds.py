@@ -1,0 +1,118 @@
+"""How each kind of field turns a batch's cells into codes and values."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import mmh3
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fmstream.features.cells import Reject, overlook, raw_values, with_missing
+from fmstream.features.ids import id_codes
+from fmstream.features.lists import LONGEST_LIST, Items, pairs_of, tags_of
+from fmstream.features.numbers import Floats, to_numbers
+from fmstream.features.schema import Field, Schema
+from fmstream.features.times import hour_of, to_seconds, weekday_of
+from fmstream.kernels.blocks import Words
+from fmstream.kernels.hashing import MOST_EDGES, bin_numbers
+
+VALUE_LIMIT = 10.0  # Standard deviations. One wild value must not wreck the weights it meets.
+SPARSE_LIMIT = 100.0
+CLOCK_EDGES = {"hour": tuple(np.arange(23) + 0.5), "weekday": tuple(np.arange(6) + 0.5)}
+
+
+class Entries(NamedTuple):
+    """A sparse field's features, row after row."""
+
+    lengths: NDArray[np.int64]
+    codes: Words
+    values: NDArray[np.float32]
+
+
+@functools.cache
+def _padded(edges: tuple[float, ...]) -> Floats:
+    return np.array([*edges, *[np.nan] * (MOST_EDGES - len(edges))])
+
+
+def bin_codes(numbers: Floats, edges: tuple[float, ...], out: Words | None = None) -> Words:
+    codes = np.empty(len(numbers), np.uint32) if out is None else out
+    bin_numbers(numbers, len(numbers), _padded(edges), codes)
+    return codes
+
+
+def _id(field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Words) -> None:
+    id_codes(array, field.seed, reject, out)
+
+
+def _bins(field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Words) -> None:
+    if array.type == pa.int64():  # The usual count, binned where it lies.
+        with_missing(array, bin_codes(raw_values(array, np.int64), field.edges, out), 0)
+    else:
+        numbers = to_numbers(array, schema.decimal, overlook if field.lenient else reject)
+        bin_codes(numbers, field.edges, out)
+
+
+def _clock(field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Words) -> None:
+    seconds = to_seconds(array, schema.time_format, reject)
+    part = hour_of(seconds) if field.kind == "hour" else weekday_of(seconds)
+    bin_codes(part, CLOCK_EDGES[field.kind], out)
+
+
+def _kept(lengths: NDArray[np.int64], keep: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """Each row's length once only the items to keep are left."""
+    if keep.all():
+        return lengths
+    return np.diff(np.concatenate([[0], np.cumsum(keep)])[np.cumsum(lengths)], prepend=0)
+
+
+def _check_lengths(items: Items, reject: Reject) -> None:
+    too_long = np.flatnonzero(items.lengths > LONGEST_LIST)
+    reject(too_long, f"has more than the limit of {LONGEST_LIST:,} items.")
+
+
+def _value(field: Field, schema: Schema, arrays: list[pa.Array], reject: Reject) -> Entries:
+    numbers = to_numbers(arrays[0], schema.decimal, reject)
+    present = ~np.isnan(numbers)
+    with np.errstate(over="ignore"):
+        values = np.clip((numbers[present] - field.center) / field.scale, -VALUE_LIMIT, VALUE_LIMIT)
+    return Entries(present.astype(np.int64), np.zeros(len(values), np.uint32), values.astype("f4"))
+
+
+def _tags(field: Field, schema: Schema, arrays: list[pa.Array], reject: Reject) -> Entries:
+    items = tags_of(arrays[0], field.separator)
+    _check_lengths(items, reject)
+    codes = id_codes(items.names, field.seed, items.rejecting(reject))
+    keep = codes != mmh3.hash(b"", field.seed, signed=False)
+    lengths = _kept(items.lengths, keep)
+    shares = (1 / np.sqrt(np.maximum(lengths, 1))).astype(np.float32)
+    return Entries(lengths, codes[keep], np.repeat(shares, lengths))
+
+
+def _sparse(field: Field, schema: Schema, arrays: list[pa.Array], reject: Reject) -> Entries:
+    items = pairs_of(*arrays)
+    _check_lengths(items, reject)
+    values, names = to_numbers(items.values, schema.decimal, items.rejecting(reject)), items.names
+    keep = np.abs(values) > 0
+    if not keep.all():
+        values, names = values[keep], names.take(np.flatnonzero(keep))
+        items = Items(_kept(items.lengths, keep), names)
+    codes = id_codes(names, field.seed, items.rejecting(reject))
+    if field.squash:
+        sizes = np.abs(values)
+        values = np.where(sizes > 1, np.copysign(1 + np.log(sizes), values), values)
+    return Entries(items.lengths, codes, np.clip(values, -SPARSE_LIMIT, SPARSE_LIMIT).astype("f4"))
+
+
+DENSE_KINDS: dict[str, Callable[[Field, Schema, pa.Array, Reject, Words], None]] = {
+    "id": _id,
+    "bins": _bins,
+    "hour": _clock,
+    "weekday": _clock,
+}
+SPARSE_KINDS: dict[str, Callable[[Field, Schema, list[pa.Array], Reject], Entries]] = {
+    "value": _value,
+    "tags": _tags,
+    "sparse": _sparse,
+}

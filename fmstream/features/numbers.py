@@ -1,0 +1,109 @@
+"""Values of any type to float64, with numbers spelled as people spell them."""
+
+import contextlib
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fmstream.features.cells import (
+    Reject,
+    WrongTypeError,
+    as_text,
+    decoded,
+    is_text,
+    mask_of,
+    raw_values,
+)
+
+Floats = NDArray[np.float64]
+MISSING = r"^(|na|n/a|#n/a|nan|null|none|\?|-|\\n)$"
+NOT_A_NUMBER = "is not a number. Mend it, or read the column as ids with --categorical."
+_PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_DECIMAL_POINT = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
+_DECIMAL_COMMA = r"^[-+]?(\d+,\d+(e[-+]?\d+)?|[1-9]\d{0,2}(\.\d{3})+(,\d*)?)$"
+_ORNAMENTS = "^[$€£¥]\\s*|[\\s\u00a0]*[$€£¥%]$|['’\u00a0\u202f]"
+_SECONDS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+
+
+def to_numbers(array: pa.Array, decimal: str | None, reject: Reject) -> Floats:
+    """NaN where a value is missing or rejected."""
+    array, unit = decoded(array), 1.0
+    kind = array.type
+    if is_text(kind) or pa.types.is_decimal(kind):
+        # Decimals go through text, which rounds them as their CSV copy is rounded.
+        return _parse(as_text(array), decimal if is_text(kind) else None, reject)
+    if pa.types.is_date(kind):
+        array = array.cast(pa.timestamp("ms"))
+    if pa.types.is_temporal(kind):
+        unit = _SECONDS[array.type.unit]
+        array = array.view(pa.int32() if array.type.bit_width == 32 else pa.int64())
+    try:
+        numbers = _floats(array)
+    except pa.ArrowNotImplementedError:
+        raise WrongTypeError(f"holds {kind} where a number is expected") from None
+    return numbers / unit if unit != 1 else numbers
+
+
+def _floats(array: pa.Array) -> Floats:
+    floats = array.cast(pa.float64(), safe=False)
+    values = raw_values(floats, np.float64)
+    return np.where(mask_of(floats.is_valid()), values, np.nan) if floats.null_count else values
+
+
+def _parse(text: pa.Array, decimal: str | None, reject: Reject) -> Floats:
+    if decimal != ",":
+        with contextlib.suppress(pa.ArrowInvalid):
+            _floats(text[:64])  # Arrow is slow to fail on a whole array.
+            return _floats(text)
+    cells = text.dictionary_encode(null_encoding="encode")
+    places = raw_values(cells.indices, np.int32)
+
+    def reject_cells(distinct: NDArray[np.int64], reason: str) -> None:
+        if len(distinct):
+            reject(np.flatnonzero(np.isin(places, distinct)), reason)
+
+    return _parse_distinct(cells.dictionary, decimal, reject_cells)[places]
+
+
+def _parse_distinct(text: pa.Array, decimal: str | None, reject: Reject) -> Floats:
+    text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
+    missing = ~mask_of(text.is_valid()) | mask_of(pc.match_substring_regex(text, MISSING))
+    usable = mask_of(pc.match_substring_regex(text, _PLAIN))
+    percent = np.zeros(len(text), bool)
+    if decimal == "," or not (usable | missing).all():
+        percent = mask_of(pc.ends_with(text, "%"))
+        text = pc.replace_substring_regex(pc.replace_substring(text, "−", "-"), _ORNAMENTS, "")
+        text = _with_decimal_points(text, decimal, reject)
+        usable = mask_of(pc.match_substring_regex(text, _PLAIN))
+    reject(np.flatnonzero(~usable & ~missing), NOT_A_NUMBER)
+    numbers = np.full(len(text), np.nan)
+    numbers[usable] = _floats(text.take(np.flatnonzero(usable)))
+    return numbers / np.where(percent, 100, 1)
+
+
+def _decimal_mark(text: pa.Array) -> str | None:
+    """The mark that some cell proves, as 1,5 or 1,234.5 does; None if none does, or both."""
+    text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
+    as_point = mask_of(pc.match_substring_regex(text, f"{_DECIMAL_POINT}|{_PLAIN}"))
+    as_comma = mask_of(pc.match_substring_regex(text, rf"{_DECIMAL_COMMA}|^[-+]?\d+$|inf"))
+    point, comma = (as_point & ~as_comma).any(), (as_comma & ~as_point).any()
+    return None if point == comma else "." if point else ","
+
+
+def _with_decimal_points(text: pa.Array, decimal: str | None, reject: Reject) -> pa.Array:
+    """Take out thousands marks, and turn decimal commas into points."""
+    mark = _decimal_mark(text)
+    if mark is None and decimal is None:
+        reject(
+            np.flatnonzero(mask_of(pc.match_substring_regex(text, r"^[-+]?[\d.]+,\d+$"))),
+            "is ambiguous: is the comma a decimal mark? Say with --decimal , or --decimal .",
+        )
+        return text
+    if (mark or decimal) == ".":
+        pattern, plain = _DECIMAL_POINT, pc.replace_substring(text, ",", "")
+    else:
+        pattern = _DECIMAL_COMMA
+        plain = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
+    return pc.if_else(pc.match_substring_regex(text, pattern), plain, text)

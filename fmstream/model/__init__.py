@@ -1,0 +1,1 @@
+"""Parameters and features to predictions: the table, its file, scoring and metrics."""

@@ -1,0 +1,68 @@
+"""Write predictions as Parquet or as delimited text."""
+
+import contextlib
+import itertools
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv as pcsv
+import pyarrow.parquet as pq
+
+from fmstream.errors import DataError, UsageError
+from fmstream.features.cells import decoded
+from fmstream.files import needing_room, replacing
+
+SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz")
+
+
+def check_suffix(path: Path | None) -> None:
+    if path and path.suffix and not path.name.lower().endswith(SUFFIXES):
+        raise UsageError(f"--out {path}: the name must end in one of {', '.join(SUFFIXES)}.")
+
+
+def _writer(stack: contextlib.ExitStack, path: Path | None, schema: pa.Schema) -> Any:
+    stack.enter_context(needing_room(path or Path("standard output")))
+    sink = stack.enter_context(replacing(path)) if path else sys.stdout.buffer
+    name = path.name.lower() if path else ""
+    if name.endswith((".parquet", ".pq")):
+        kept = schema.names[:-1]
+        return pq.ParquetWriter(sink, schema, use_dictionary=kept, write_statistics=kept)
+    if name.endswith(".gz"):
+        sink = stack.enter_context(pa.CompressedOutputStream(_Unclosed(sink), "gzip"))
+    plain = all(re.fullmatch(r"[\w .-]+", column) for column in schema.names)
+    options = pcsv.WriteOptions(
+        delimiter="\t" if ".tsv" in name else ",", quoting_header="none" if plain else "needed"
+    )
+    return pcsv.CSVWriter(sink, schema, write_options=options)
+
+
+class _Unclosed:
+    """Lets Arrow finish a compressed stream without closing the file, which is yet to be synced."""
+
+    closed = False
+
+    def __init__(self, file: Any) -> None:
+        self.write, self.flush, self.close = file.write, file.flush, file.flush
+
+
+def write_predictions(batches: Iterable[pa.RecordBatch], path: Path | None, source: str) -> int:
+    """To standard output if there is no path. A file appears only once it is whole."""
+    plain = (pa.record_batch([*map(decoded, b.columns)], b.schema.names) for b in batches)
+    first, rows = next(plain, None), 0
+    if first is None:
+        raise DataError(f"{source} has no rows to predict.")
+    try:
+        with contextlib.ExitStack() as stack:
+            writer = stack.enter_context(_writer(stack, path, first.schema))
+            for batch in itertools.chain([first], plain):
+                writer.write_batch(
+                    batch if batch.schema == first.schema else batch.cast(first.schema)
+                )
+                rows += batch.num_rows
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        raise DataError(f"A --keep column cannot be written, after row {rows:,}: {error}") from None
+    return rows

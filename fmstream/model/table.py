@@ -1,0 +1,133 @@
+"""The weights and optimizer state of a model in training, and their way to and from a file."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmstream.errors import DivergedError, TooLargeError, UsageError
+from fmstream.kernels.families import padded
+from fmstream.kernels.memory import aligned_zeros
+from fmstream.kernels.optimizers import COUNT, HEAD, LINEAR, LINEAR_SUM
+from fmstream.kernels.staging import Weights
+from fmstream.model.design import Design, packed_meets
+from fmstream.model.scorer import Scorer
+from fmstream.model.tensors import Tensor, TensorFile, row_slices, write_tensors
+from fmstream.system import in_units, usable_memory
+
+MEMORY_SHARE = 0.9
+
+
+def table_size(design: Design, carries: bool) -> int:
+    return design.slots * (design.slot_size + 4 * (1 + design.shape.stride) * carries)
+
+
+def check_memory(size: int, what: str) -> None:
+    if size > MEMORY_SHARE * usable_memory():
+        raise TooLargeError(
+            f"{what} needs {in_units(size)} of memory, and this process may use "
+            f"{in_units(usable_memory())}. Lower --bits or --rank."
+        )
+
+
+class Table:
+    """Untouched slots are all zeros, so making a table fills nothing."""
+
+    def __init__(self, design: Design, carries: bool = False) -> None:
+        """`carries`: whether the optimizer keeps a remainder for each weight."""
+        self.design, slots, stride = design, design.slots, design.shape.stride
+        what = f"A table of 2^{design.bits} slots at rank {design.rank}"
+        check_memory(table_size(design, carries), what)
+
+        def rows_of(width: int) -> NDArray[np.float32]:
+            return aligned_zeros(slots * width, np.float32).reshape(slots, width)
+
+        try:
+            self.heads, self.factors = rows_of(HEAD), rows_of(stride)
+            self.carried = rows_of((1 + stride) * carries)
+        except OSError as error:
+            size = in_units(table_size(design, carries))
+            raise TooLargeError(f"{what} needs {size}: {error.strerror}.") from None
+        self.bias = aligned_zeros(HEAD, np.float32)
+        self.meets = packed_meets(design.first_meets())
+        self.last_seen: NDArray[np.int32] | None = None  # The day of each slot, if ids expire.
+
+    @property
+    def weights(self) -> Weights:
+        no_index, no_scales = np.empty(0, np.uint32), np.empty(0, np.float32)
+        groups = self.design.group_of_field
+        return Weights(self.heads, HEAD, self.factors, groups, self.meets, no_index, no_scales)
+
+    @property
+    def scorer(self) -> Scorer:
+        return Scorer(self.design, self.weights, float(self.bias[LINEAR]))
+
+    @property
+    def _meets_matrix(self) -> NDArray[np.float32]:
+        count = len(self.design.first_meets())
+        return self.meets[:-1].reshape(count, padded(count))[:, :count]
+
+    def _per_slot(self) -> dict[str, NDArray[Any]]:
+        arrays = {
+            "factors": self.factors,  # First, so that it is aligned.
+            "linear": self.heads[:, LINEAR],
+            "state": self.heads[:, LINEAR_SUM:],
+        }
+        optional = {"carried": self.carried, "last_seen": self.last_seen}
+        return arrays | {name: a for name, a in optional.items() if a is not None and a.size}
+
+    def touched(self, nonzero_only: bool = False) -> NDArray[np.uint32]:
+        """The slots that training has seen; or, of those, the ones that a lasso has left."""
+        parts = []
+        for rows in row_slices(len(self.heads), 4 * HEAD):
+            slots = np.flatnonzero(self.heads[rows, COUNT] != 0) + rows.start
+            if nonzero_only:
+                slots = slots[(self.heads[slots, LINEAR] != 0) | self.factors[slots].any(axis=1)]
+            parts.append(slots.astype(np.uint32))
+        return np.concatenate(parts)
+
+    def save(self, path: Path, about: Mapping[str, Any], nonzero_only: bool = False) -> str:
+        """Write the touched slots, a piece at a time. Returns the file's checksum."""
+        slots = self.touched(nonzero_only)
+
+        def gathered(name: str, array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+            for rows in row_slices(len(slots), max(array[:1].nbytes, 4 * HEAD)):
+                if name in ("linear", "state"):  # Whole heads are far quicker to gather.
+                    heads = self.heads.take(slots[rows], axis=0)
+                    yield _finite(heads[:, LINEAR] if name == "linear" else heads[:, LINEAR_SUM:])
+                else:
+                    yield _finite(array.take(slots[rows], axis=0))
+
+        tensors = {
+            name: Tensor(array.dtype, (len(slots), *array.shape[1:]), gathered(name, array))
+            for name, array in self._per_slot().items()
+        }
+        tensors |= {
+            "slots": Tensor.of(slots),
+            "bias": Tensor.of(_finite(self.bias[:1])),
+            "meets": Tensor.of(_finite(self._meets_matrix)),
+            "shared_state": Tensor.of(np.array([self.bias[LINEAR_SUM], self.meets[-1]])),
+        }
+        return write_tensors(path, tensors, {"design": self.design.to_json(), **about})
+
+    @staticmethod
+    def load(file: TensorFile, carries: bool) -> "Table":
+        if "state" not in file:
+            raise UsageError(f"{file.path} is an export, with no optimizer state to go on from.")
+        table, slots = Table(Design.from_json(file.about["design"]), carries), file.array("slots")
+        if "last_seen" in file:
+            table.last_seen = aligned_zeros(len(table.heads), np.int32)
+        for name, array in table._per_slot().items():
+            for rows, piece in file.pieces(name) if name in file else ():
+                array[slots[rows]] = piece
+        table.bias[LINEAR], table._meets_matrix[:] = file.array("bias")[0], file.array("meets")
+        table.bias[LINEAR_SUM], table.meets[-1] = file.array("shared_state")
+        return table
+
+
+def _finite(values: NDArray[Any]) -> NDArray[Any]:
+    if not np.isfinite(values).all():
+        raise DivergedError("Training diverged: weights are not finite. Lower --learning-rate.")
+    return values

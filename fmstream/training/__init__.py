@@ -1,0 +1,1 @@
+"""Blocks to a model: spill and shuffle, epochs, validation, checkpoints, the search, Dask."""

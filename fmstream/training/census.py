@@ -1,0 +1,81 @@
+"""What one full pass learns about the rows, in a fixed amount of memory."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmstream.kernels.blocks import LABEL, TAG, VALUE, WEIGHT, Block, sketch_block
+from fmstream.kernels.hashing import SKETCH_SIZE
+
+EMPTY = np.uint32(0xFFFFFFFF)
+MOST_TAGS = 1 << 17
+RUN = 20_000  # Rows. Sorting by label shows as runs this long with a far-off mean.
+
+
+class Census:
+    def __init__(self, fields: int) -> None:
+        self.rows = self.entries = self.skipped = 0
+        self.weight = self.mean = self.spread = self.energy = 0.0
+        self.sketches = np.full((fields, SKETCH_SIZE), EMPTY)
+        self.tags = np.empty(0, np.float32)  # Of every `tag_step`th row.
+        self.tag_step = 1
+        self.run_means = (np.inf, -np.inf)  # The least and greatest mean label of a long block.
+
+    def add(self, block: Block) -> None:
+        if not block.rows:
+            return
+        part = Census(0)
+        labels, weights = (block.column(word).astype(np.float64) for word in (LABEL, WEIGHT))
+        part.rows, part.entries, part.weight = block.rows, len(block.entries), float(weights.sum())
+        part.mean = float((labels * weights).sum()) / part.weight
+        part.spread = float((weights * (labels - part.mean) ** 2).sum())
+        part.energy = float(np.square(block.entries[:, VALUE].view(np.float32)).sum(dtype="f8"))
+        part.tags = block.column(TAG)[-self.rows % self.tag_step :: self.tag_step]
+        part.tag_step = self.tag_step
+        if block.rows >= RUN // 10:
+            part.run_means = (part.mean, part.mean)
+        self._absorb(part)
+        sketch_block(block, block.rows, len(block.entries), self.sketches)
+
+    def merge(self, other: "Census") -> "Census":
+        self._absorb(other)
+        self.sketches = np.minimum(self.sketches, other.sketches)
+        return self
+
+    def _absorb(self, other: "Census") -> None:
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        if weight:
+            self.spread += other.spread + gap**2 * self.weight * other.weight / weight
+            self.mean += gap * other.weight / weight
+        self.rows, self.entries = self.rows + other.rows, self.entries + other.entries
+        self.weight, self.energy = weight, self.energy + other.energy
+        self.skipped += other.skipped
+        step = max(self.tag_step, other.tag_step)
+        self.tags = np.concatenate([c.tags[:: step // c.tag_step] for c in (self, other)])
+        self.tag_step = step
+        while len(self.tags) > MOST_TAGS:
+            self.tags, self.tag_step = self.tags[::2], self.tag_step * 2
+        lows, highs = zip(self.run_means, other.run_means, strict=True)
+        self.run_means = (min(lows), max(highs))
+
+    @property
+    def variance(self) -> float:
+        return self.spread / self.weight
+
+    @property
+    def is_sorted_by_label(self) -> bool:
+        return self.run_means[1] - self.run_means[0] > 1.5 * self.variance**0.5
+
+    @property
+    def distinct(self) -> NDArray[np.float64]:
+        """Each field's distinct codes, within about 3%.
+
+        A bucket's least code is exponential in its count, and an empty bucket is censored.
+        """
+        filled = (self.sketches != EMPTY).sum(axis=1)
+        counts: NDArray[np.float64] = SKETCH_SIZE * filled / (self.sketches / 2.0**32).sum(axis=1)
+        return counts
+
+    def cutoff(self, share: float) -> float:
+        """The tag from which on `share` of the rows lie."""
+        count = round(len(self.tags) * share)
+        return float(np.sort(self.tags)[-count]) if count else np.inf

@@ -1,0 +1,27 @@
+"""Choose between this process and a cluster."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from fmstream.config import Reading, Settings
+from fmstream.model.design import Design
+from fmstream.progress import Progress
+from fmstream.sources.dataset import Dataset
+from fmstream.training.engine import Engine, LocalEngine
+from fmstream.training.shard import Shard
+
+# (training data, validation data, design, settings, a folder for the spill)
+Engines = Callable[[Dataset, Dataset | None, Design, Settings, Path], Engine]
+
+
+@contextlib.contextmanager
+def open_engines(reading: Reading, progress: Progress) -> Iterator[Engines]:
+    def local(
+        dataset: Dataset, valid: Dataset | None, design: Design, settings: Settings, folder: Path
+    ) -> Engine:
+        return LocalEngine(
+            Shard(dataset, valid, design, settings, folder, progress), dataset.threads
+        )
+
+    yield local

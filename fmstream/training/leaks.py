@@ -1,0 +1,29 @@
+"""Notice a column that gives the label away. It is reported and kept: only the user can know."""
+
+import numpy as np
+
+from fmstream.kernels.blocks import HEADER, LABEL, Block
+from fmstream.model.design import Design
+
+SUSPICIOUS = 0.9  # Of the label's variance.
+BUCKETS = 1 << 12
+
+
+def leak_warnings(design: Design, sample: Block) -> list[str]:
+    """Predict each row's label from the other rows that share its value in one column."""
+    labels = sample.column(LABEL).astype(np.float64)
+    if len(labels) < 50 or not labels.var():
+        return []
+    labels -= labels.mean()
+    warnings = []
+    for number, field in enumerate(design.schema.fields[: design.schema.dense]):
+        values = (sample.records[:, HEADER + number] >> 20).astype(np.intp)
+        others = np.bincount(values, minlength=BUCKETS)[values] - 1
+        guesses = (np.bincount(values, labels, BUCKETS)[values] - labels) / np.maximum(others, 1)
+        explained = 1 - ((labels - guesses) ** 2).mean() / labels.var()
+        if explained > SUSPICIOUS:
+            warnings.append(
+                f"Column '{field.name}' alone explains {explained:.0%} of the label, and may give "
+                "it away. It is kept; if it is not known at prediction time, leave it out with --ignore."
+            )
+    return warnings

@@ -1,0 +1,106 @@
+"""The rates and penalties of a run, and their defaults."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+from fmstream.config import Settings
+from fmstream.kernels.optimizers import LINEAR, OPTIMIZERS
+from fmstream.model.design import Design
+from fmstream.model.table import Table
+from fmstream.training.census import Census
+
+SEARCHED = ("learning_rate", "linear_learning_rate", "l2", "linear_l2", "rare_l2")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    optimizer: str
+    seed: int
+    learning_rate: float
+    linear_learning_rate: float
+    l2: float
+    linear_l2: float
+    rare_l2: float
+    l1: float
+    group_lasso: float
+    first_factors: float  # Their standard deviation.
+    mean_weight: float  # Weights are divided by it, so that their unit does not matter.
+
+    @property
+    def lasso(self) -> bool:
+        return bool(self.l1 or self.group_lasso)
+
+    @property
+    def carries(self) -> bool:
+        return self.lasso and OPTIMIZERS[self.optimizer].carries
+
+    def tuned(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in SEARCHED}
+
+    def following(self, settings: Settings) -> "Recipe":
+        """This recipe, with whatever the user has set."""
+        l1 = settings.group_lasso if settings.l1 is None else settings.l1
+        return dataclasses.replace(
+            self,
+            optimizer=settings.optimizer,
+            seed=settings.seed,
+            l1=l1,
+            group_lasso=settings.group_lasso,
+            **given_values(settings),
+        )
+
+
+def given_values(settings: Settings) -> dict[str, float]:
+    """--learning-rate and --l2 also settle their finer relatives, unless those are given too."""
+    implied = {
+        "linear_learning_rate": settings.learning_rate,
+        "linear_l2": settings.l2,
+        "rare_l2": None if settings.l2 is None else 0.0,
+    }
+    values = {name: getattr(settings, name) for name in SEARCHED}
+    values = {name: implied.get(name) if value is None else value for name, value in values.items()}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def default_recipe(design: Design, census: Census, settings: Settings) -> Recipe:
+    """A step moves every feature of a row, so rates fall with the root of their number."""
+    features = max(1.0, design.schema.dense + census.energy / census.rows)
+    steps = features * (features + 1) / 2 if design.shape.pairs else features
+    rate = 1 / math.sqrt(steps) * (1 if OPTIMIZERS[settings.optimizer].adaptive else 0.1)
+    # Gradients shrink with the variance of a rare label, and penalties must shrink with them.
+    strength = min(1.0, 6 * census.variance) if design.binary else 1.0
+    recipe = Recipe(
+        optimizer=settings.optimizer,
+        seed=settings.seed,
+        learning_rate=_rounded(0.35 * rate),
+        linear_learning_rate=_rounded(0.6 * rate),
+        l2=_rounded(0.5 * strength),
+        linear_l2=_rounded(0.25 * strength),
+        rare_l2=_rounded(0.5 * features * strength),
+        l1=0.0,
+        group_lasso=0.0,
+        first_factors=0.02 * min(1, math.sqrt(40 / features)) * (16 / max(design.rank, 16)) ** 0.25,
+        mean_weight=_rounded(census.weight / census.rows),
+    )
+    return recipe.following(settings)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")
+
+
+def true_mean(census: Census, negatives_kept: float) -> float:
+    """The mean label before negatives were sampled."""
+    if negatives_kept == 1:
+        return census.mean
+    return census.mean / (census.mean + (1 - census.mean) / negatives_kept)
+
+
+def fresh_table(design: Design, recipe: Recipe, mean: float) -> Table:
+    """A model that predicts the mean label."""
+    table = Table(design, recipe.carries)
+    if design.binary:
+        rate = min(max(mean, 1e-6), 1 - 1e-6)
+        table.bias[LINEAR] = math.log(rate / (1 - rate))
+    return table

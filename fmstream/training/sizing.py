@@ -1,0 +1,177 @@
+"""From settings and a census to a Design: the table's size, its regions, and the groups."""
+
+import dataclasses
+import fnmatch
+import itertools
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmstream.config import Settings
+from fmstream.errors import UsageError, nearest
+from fmstream.features.kinds import CLOCK_EDGES
+from fmstream.features.schema import Schema
+from fmstream.kernels.hashing import BIN_SHIFT
+from fmstream.kernels.optimizers import OPTIMIZERS
+from fmstream.model.design import Design
+from fmstream.model.table import check_memory, table_size
+from fmstream.sources.batch import key_of
+from fmstream.system import usable_memory
+from fmstream.training.census import Census
+
+FEWEST_BITS, MOST_BITS = 18, 31
+FULLEST = 0.05
+MEMORY_SHARE = 0.25  # Of all that the process may use, when the size is ours to choose.
+BIN_SLOTS = 1 << (32 - BIN_SHIFT)
+UNIQUE_SHARE, UNIQUE_ROWS = 0.9, 1000
+MOST_PAIRED_FIELDS = 200
+# A store's table is for the years to come.
+GROWTH, GROWN_BITS, GROWN_FLOOR = 8, 22, 2000
+
+
+def carries(settings: Settings) -> bool:
+    return OPTIMIZERS[settings.optimizer].carries and bool(settings.l1 or settings.group_lasso)
+
+
+def outline(schema: Schema, settings: Settings) -> Design:
+    """The design without its regions. Refuses at once what could never be allocated."""
+    fields, model = len(schema.fields), settings.model
+    if model in ("ffm", "fwfm") and fields > MOST_PAIRED_FIELDS:
+        raise UsageError(
+            f"--model {model} pairs at most {MOST_PAIRED_FIELDS} fields; the data has {fields}."
+        )
+    default_rank = 4 if model == "ffm" and fields > 8 else 16
+    rank = 0 if model in ("linear", "poly2") else settings.rank or default_rank
+    bits = settings.bits or FEWEST_BITS
+    design = Design(
+        schema, model, settings.loss, rank, bits, (1 << bits,), *_groups(schema, settings)
+    )
+    check_memory(table_size(design, carries(settings)), f"A table of 2^{bits} slots at rank {rank}")
+    return design
+
+
+def _groups(
+    schema: Schema, settings: Settings
+) -> tuple[tuple[int, ...], tuple[tuple[int, int], ...]]:
+    if not settings.group:
+        return (), ()
+    names = sorted({spec.partition("=")[0].strip() for spec in settings.group})
+    group_of: dict[int, int] = {}
+    for spec in settings.group:
+        name, _, patterns = spec.partition("=")
+        group = names.index(name.strip())
+        for pattern in map(key_of, patterns.split(",")):
+            titles = [key_of(f.name) if f.kind == "cross" else f.key for f in schema.fields]
+            matched = [
+                n for n, t in enumerate(titles) if t == pattern or fnmatch.fnmatch(t, pattern)
+            ]
+            if not matched:
+                raise UsageError(
+                    f"--group {spec}: no feature column '{pattern}'.{nearest(pattern, titles)}"
+                )
+            for field in matched:
+                if group_of.setdefault(field, group) != group:
+                    raise UsageError(f"--group: '{titles[field]}' is in two groups.")
+    meetings = [] if settings.meet else list(itertools.combinations(range(len(names)), 2))
+    for spec in settings.meet:
+        sides = [side.strip() for side in spec.split(":")]
+        if len(sides) != 2 or not set(sides) <= set(names):
+            raise UsageError(f"--meet {spec}: name two of the groups {', '.join(names)}, as A:B.")
+        meetings.append((names.index(sides[0]), names.index(sides[1])))
+    # Fields in no group share a last one, which meets nothing.
+    groups = tuple(group_of.get(field, len(names)) for field in range(len(schema.fields)))
+    return groups, tuple(sorted(meetings or [(0, 0)]))
+
+
+def distinct_features(design: Design, census: Census) -> NDArray[np.float64]:
+    """How many features each region must hold."""
+    fields = design.schema.fields
+    most_bins = [len(CLOCK_EDGES.get(field.kind, field.edges)) + 2 for field in fields]
+    counts = np.where([field.hashed for field in fields], census.distinct, most_bins)
+    counts[[field.kind == "value" for field in fields]] = 1
+    if design.shape.pairs:
+        # A pair of fields has no more distinct pairs than the rows hold.
+        per_row = np.array([1 if f.dense else max(1, census.entries / census.rows) for f in fields])
+        pairs = np.minimum(np.outer(counts, counts), np.outer(per_row, per_row) * census.rows)
+        counts = np.append(counts, np.triu(pairs, 1).sum() + pairs.diagonal() @ (per_row > 1) / 2)
+    return counts
+
+
+def designed(
+    design: Design,
+    census: Census,
+    settings: Settings,
+    growing: bool = False,
+    fewest: int = FEWEST_BITS,
+) -> Design:
+    """Give each field its region. A table that is `growing` leaves room for ids yet to come."""
+    schema, counts = design.schema, distinct_features(design, census)
+    fixed = np.zeros(len(counts), np.int64)
+    reasons = {}
+    for number, field in enumerate(schema.fields):
+        if not field.hashed:
+            fixed[number] = 1 if field.kind == "value" else BIN_SLOTS
+        elif (
+            field.dense
+            and not growing
+            and counts[number] > UNIQUE_SHARE * census.rows > UNIQUE_ROWS
+        ):
+            # Ids that never recur can only be memorised. In one slot they are harmless.
+            fixed[number] = 1
+            reasons[field.name] = "; its ids hardly recur, so they share one slot"
+    wanted = np.where(fixed, 0, counts)
+    bits = settings.bits or _fitting_bits(
+        design,
+        wanted.sum() * (GROWTH if growing else 1),
+        fixed.sum(),
+        settings,
+        GROWN_BITS if growing else fewest,
+    )
+    sizes = _regions(1 << bits, fixed, wanted + (GROWN_FLOOR if growing else 1))
+    roles = [
+        dataclasses.replace(r, reason=r.reason + reasons.get(r.column, "")) for r in schema.roles
+    ]
+    shift, scale = (0.0, 1.0) if design.binary else (census.mean, census.variance**0.5 or 1.0)
+    return dataclasses.replace(
+        design,
+        schema=dataclasses.replace(schema, roles=tuple(roles)),
+        bits=bits,
+        sizes=sizes,
+        label_shift=shift,
+        label_scale=scale,
+    )
+
+
+def _fitting_bits(
+    design: Design, hashed: float, fixed: int, settings: Settings, fewest: int
+) -> int:
+    slot_size = table_size(design, carries(settings)) // design.slots
+    affordable = int(math.log2(MEMORY_SHARE * usable_memory() / slot_size))
+    roomy = max(fewest, math.ceil(math.log2(hashed / FULLEST + fixed + 1)))
+    return max(design.bits if fewest >= FEWEST_BITS else 1, min(roomy, affordable, MOST_BITS))
+
+
+def _regions(slots: int, fixed: NDArray[np.int64], wanted: NDArray[np.float64]) -> tuple[int, ...]:
+    """Hashed fields share what is left by the square roots of their distinct counts.
+
+    That makes the sum of the fields' collision rates least, and a row has one value of each.
+    """
+    if slots < 2 * len(fixed):
+        raise UsageError(f"--bits {slots.bit_length() - 1} is too few for {len(fixed)} fields.")
+    while 2 * np.maximum(fixed, 1).sum() > slots:
+        fixed = (fixed + 1) // 2
+    shares = np.where(fixed, 0, np.sqrt(wanted))
+    sizes = np.maximum(fixed, 1)
+    if shares.any():
+        sizes += np.diff(
+            (np.cumsum(shares) / shares.sum() * (slots - sizes.sum())).round(), prepend=0
+        ).astype(np.int64)
+    return tuple(sizes.tolist())
+
+
+def collision_shares(design: Design, counts: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The expected share of each region's features that share their slot with another."""
+    hashed = [field.hashed for field in design.schema.fields] + [True] * design.shape.pairs
+    shares: NDArray[np.float64] = -np.expm1(-np.maximum(counts - 1, 0) / design.sizes) * hashed
+    return shares

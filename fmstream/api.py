@@ -1,0 +1,310 @@
+"""The Python interface. Each command of the CLI is one call into it."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fmstream.config import Reading, Settings, UpdateSettings
+from fmstream.errors import DataError, UsageError, require_extra
+from fmstream.features.encoder import Audit
+from fmstream.files import replacing
+from fmstream.model import prediction
+from fmstream.model.online import Online
+from fmstream.model.output import check_suffix, write_predictions
+from fmstream.model.saved import SavedModel
+from fmstream.progress import Progress
+from fmstream.sources.batch import key_of
+from fmstream.sources.dataset import Dataset
+from fmstream.sources.inputs import Data, locations_of, open_data
+
+Location: TypeAlias = str | os.PathLike[str]
+Report: TypeAlias = dict[str, Any]  # What the command prints with --json.
+
+
+class Model:
+    """A trained model. Its methods are safe to call from several threads at once.
+
+    Those that take data also take the reading settings, such as `encoding` or `threads`.
+    """
+
+    def __init__(self, saved: SavedModel) -> None:
+        self._saved = saved
+
+    def __repr__(self) -> str:
+        design = self._saved.design
+        return f"<fmstream.Model: {design.model}, rank {design.rank}, {len(self.columns)} columns>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_bytes, (bytes(self._saved.file.content),)
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that a row to be scored must have."""
+        return list(self._saved.design.schema.columns)
+
+    @property
+    def summary(self) -> Report:
+        """The model's kind, its columns' roles, and how it was trained."""
+        design, training = self._saved.design, self._saved.file.about["training"]
+        return {
+            "model": design.model,
+            "loss": design.loss,
+            "rank": design.rank,
+            "label": design.schema.target.label,
+            "bytes": self._saved.file.size,
+            "columns": [dataclasses.asdict(role) for role in design.schema.roles],
+            **{key: value for key, value in training.items() if key != "curve"},
+        }
+
+    @functools.cached_property
+    def _online(self) -> Online:
+        return Online(self._saved.scorer)
+
+    def predict_one(self, row: Mapping[str, Any]) -> float:
+        """Score one row. Numbers may be text, and None is a missing value."""
+        return self._online.predict_one(row)
+
+    def predict_candidates(
+        self, context: Mapping[str, Any], candidates: Any
+    ) -> NDArray[np.float64]:
+        """Score a list of row dicts, or a table, each completed by the columns of `context`."""
+        return self._online.predict_candidates(context, candidates)
+
+    def _open(self, data: Data, reading: Reading) -> contextlib.AbstractContextManager[Dataset]:
+        return open_data(data, prediction.request_of(self._saved.design.schema, reading))
+
+    def _batches(
+        self, dataset: Dataset, keep: Sequence[str], progress: Progress
+    ) -> Iterator[pa.RecordBatch]:
+        reading = dataset.request.reading
+        audit = Audit(reading.skip_bad_rows)
+        if reading.workers or reading.cluster:
+            batches = _cluster_scoring().predict_batches(self._saved, dataset, keep, audit)
+        else:
+            batches = prediction.predict_batches(self._saved.scorer, dataset, keep, audit)
+        with progress.phase("predicting", dataset.estimated_rows):
+            for batch in batches:
+                progress.advance(batch.num_rows)
+                yield batch
+        audit.report()
+
+    def predict(self, data: Data, **reading: Any) -> NDArray[np.float64]:
+        """One prediction for each row, in order. A bad row that is passed over gives NaN."""
+        with self._open(data, Reading.of(**reading)) as dataset:
+            batches = self._batches(dataset, (), Progress())
+            parts = [batch["prediction"].to_numpy(zero_copy_only=False) for batch in batches]
+        return np.concatenate(parts) if parts else np.empty(0)
+
+    def predict_to(
+        self,
+        data: Data,
+        out: Location | None,
+        keep: Sequence[str] = (),
+        progress: Progress | None = None,
+        **reading: Any,
+    ) -> int:
+        """Stream predictions to a Parquet or CSV file, or to standard output. Returns the rows."""
+        path = None if out is None else Path(out)
+        check_suffix(path)
+        if len({"prediction", *map(key_of, keep)}) <= len(keep):
+            raise UsageError("--keep names a column twice, or one called 'prediction'.")
+        with self._open(data, Reading.of(**reading)) as dataset:
+            inputs = {getattr(piece.source, "path", None) for piece in dataset.pieces}
+            if path and {os.path.abspath(path), os.path.realpath(path)} & inputs:
+                raise UsageError(f"--out {path} is one of the inputs, and would replace it.")
+            batches = self._batches(dataset, keep, progress or Progress())
+            return write_predictions(batches, path, dataset.first.name)
+
+    def _evaluation(
+        self, dataset: Dataset, by: str | None, target: dict[str, Any], progress: Progress
+    ) -> prediction.Evaluation:
+        reading, schema = dataset.request.reading, self._saved.design.schema.with_target(**target)
+        audit = Audit(reading.skip_bad_rows)
+        with progress.phase("evaluating", dataset.estimated_rows):
+            if reading.workers or reading.cluster:
+                found = _cluster_scoring().evaluate(self._saved, schema, dataset, by, audit)
+            else:
+                found = prediction.evaluate(
+                    self._saved.scorer, schema, dataset, by, audit, progress
+                )
+        audit.report()
+        if not found.overall.rows:
+            raise DataError(f"{dataset.first.name} has no rows to evaluate.")
+        return found
+
+    def evaluate(
+        self,
+        data: Data,
+        by: str | None = None,
+        label: str | None = None,
+        positive: str | None = None,
+        progress: Progress | None = None,
+        **reading: Any,
+    ) -> Report:
+        """Metrics, and with `by` those of each segment. `label` and `positive` say how this data
+        spells the label, where it differs from the training data."""
+        target: dict[str, Any] = {"label": label} if label else {}
+        target |= {"positive": positive, "negative": None} if positive else {}
+        with self._open(data, Reading.of(**reading)) as dataset:
+            return self._evaluation(dataset, by, target, progress or Progress()).summary()
+
+    def explain(self, data: Data, row: int | None = None, **reading: Any) -> Report:
+        """Which columns and pairs matter; or the contributions to one row, counted from 0.
+
+        A dict of single values is explained as one row.
+        """
+        from fmstream.insight import explanation
+
+        if isinstance(data, Mapping) and not all(
+            isinstance(v, list | np.ndarray) for v in data.values()
+        ):
+            data, row = [data], 0
+        with self._open(data, Reading.of(**reading)) as dataset:
+            if row is None:
+                return explanation.overall(self._saved, dataset)
+            return explanation.of_row(self._saved, dataset, row)
+
+    def export(
+        self, out: Location, precision: int = 32, data: Data = None, **reading: Any
+    ) -> Report:
+        """Write an `.onnx` graph, or else the compact serving file.
+
+        Given data, the report has the loss before and after rounding to `precision` bits.
+        """
+        path, before = Path(out), self._saved.file.path
+        if path.exists() and before.exists() and path.samefile(before):
+            raise UsageError(f"--out {path} is the model itself.")
+        if path.suffix.lower() == ".onnx":
+            if precision != 32 or data is not None:
+                raise UsageError("An ONNX export is float32: it takes no --precision and no DATA.")
+            require_extra("onnx", "An ONNX export", "onnx")
+            from fmstream.export.onnx_model import write_onnx
+
+            return {"path": str(path), "bytes": write_onnx(self._saved, path)}
+        from fmstream.export.compact import write_compact
+
+        write_compact(self._saved, path, precision)
+        report: Report = {"path": str(path), "bytes": path.stat().st_size, "precision": precision}
+        if data is not None:
+            name = "log_loss" if self._saved.design.binary else "rmse"
+            with self._open(data, Reading.of(**reading)) as dataset:
+                full, rounded = (
+                    model._evaluation(dataset, None, {}, Progress()).summary()[name]
+                    for model in (self, load(path))
+                )
+            report |= {f"{name}_before": full, name: rounded, "relative_cost": rounded / full - 1}
+        return report
+
+    def report(self, out: Location, data: Data = None, **reading: Any) -> None:
+        """Write one self-contained HTML page. Its curves come from `data`, or from validation."""
+        require_extra("report", "The report", "matplotlib", "jinja2")
+        from fmstream.insight import page
+        from fmstream.retraining.store import Store
+
+        store = Store.around(self._saved.file.path)
+        runs = store.history() if store else []
+        if data is None:
+            return page.write_report(self._saved, Path(out), runs)
+        with self._open(data, Reading.of(**reading)) as dataset:
+            metrics = self._evaluation(dataset, None, {}, Progress()).overall
+            return page.write_report(self._saved, Path(out), runs, metrics, dataset)
+
+    def save(self, path: Location) -> None:
+        """Write the model's file, optimizer state included, where `load` can read it."""
+        with replacing(Path(path)) as file:
+            file.write(self._saved.file.content)
+
+
+def _from_bytes(content: bytes) -> Model:
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(content)
+        file.flush()
+        return load(file.name)
+
+
+def _cluster_scoring() -> Any:
+    require_extra("dask", "--workers or --cluster", "distributed")
+    from fmstream.training.cluster import scoring
+
+    return scoring
+
+
+def load(path: Location, verify: bool = True) -> Model:
+    """Open a `train` folder, a store's live model or a compact export.
+
+    `verify=False` skips the checksum, and with it the only read of the whole file.
+    """
+    return Model(SavedModel(path, verify))
+
+
+def train(
+    data: Data,
+    out: Location | None = None,
+    *,
+    config: Location | None = None,
+    valid: Data = None,
+    restart: bool = False,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Model:
+    """Train a model. Settings are the flags of `fmstream train`, with _ for -.
+
+    With `out` the run is kept there, and can be resumed. Without it nothing stays on disk.
+    """
+    from fmstream.training import job
+
+    names = None if valid is None else locations_of(valid) or ["(in memory)"]
+    chosen = Settings.of(config, valid=names, **settings)
+    with contextlib.ExitStack() as stack:
+        folder = out or stack.enter_context(tempfile.TemporaryDirectory(dir=chosen.spill_dir))
+        job.train(data, Path(folder), chosen, restart, progress or Progress(), valid)
+        return load(folder, verify=False)
+
+
+def inspect(
+    data: Data, *, config: Location | None = None, progress: Progress | None = None, **settings: Any
+) -> Report:
+    """Each column's role and why, the table that it needs, and a config that fixes both."""
+    from fmstream.training import job
+
+    return job.inspect(data, Settings.of(config, **settings), progress or Progress())
+
+
+def update(
+    data: Data,
+    store: Location,
+    *,
+    config: Location | None = None,
+    dry_run: bool = False,
+    accept: Sequence[str] = (),
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Report:
+    """Learn what is new, check it, and publish. The report's `exit_code` is the command's."""
+    from fmstream.retraining import update as retraining
+
+    chosen = UpdateSettings.of(config, **settings)
+    return retraining.update(data, Path(store), chosen, dry_run, accept, progress or Progress())
+
+
+def history(store: Location) -> Report:
+    """A store's runs, oldest first, its live version, and the partitions that are set aside."""
+    from fmstream.retraining.store import Store
+
+    return Store.existing(Path(store)).overview()
+
+
+def rollback(store: Location, before: str | None = None) -> Report:
+    """Make the previous model live again, or the last one that had not learned `before`."""
+    from fmstream.retraining.rollback import roll_back
+
+    return roll_back(Path(store), before)

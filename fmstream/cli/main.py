@@ -1,0 +1,46 @@
+"""The process: its set-up, and the way each failure ends it."""
+
+import gc
+import json
+import logging
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from fmstream.cli.commands import app
+from fmstream.cli.console import LogLines
+from fmstream.cli.views import printable
+from fmstream.errors import FmstreamError, StoppedError, TooLargeError
+from fmstream.progress import log
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    print(f"fmstream: {printable(message)}", file=sys.stderr)
+    if "--json" in sys.argv:
+        print(json.dumps({"error": message, "exit_code": code}))
+    sys.exit(code)
+
+
+def main() -> None:
+    # Nothing here uses BLAS, whose idle threads would spin on the cores that do the work.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(50_000)  # Imports make many objects and no garbage.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    log.addHandler(LogLines())
+    log.setLevel(logging.INFO)
+    try:
+        app(prog_name="fmstream")
+    except FmstreamError as error:
+        _fail(str(error), error.exit_code)
+    except MemoryError:
+        _fail("Out of memory. Lower --bits, --rank or --threads.", TooLargeError.exit_code)
+    except KeyboardInterrupt:
+        _fail("Interrupted.", StoppedError.exit_code)
+    except OSError as error:
+        _fail(
+            f"{error.filename or 'Cannot go on'}: {error.strerror or error}.",
+            FmstreamError.exit_code,
+        )
+    finally:
+        gc.freeze()  # Spares the collections at exit, which take a tenth of a small job.

@@ -15,6 +15,15 @@ from fmstream.errors import FmstreamError, StoppedError, TooLargeError
 from fmstream.progress import log
 
 
+class _WithoutPandas:
+    """pyarrow imports pandas whenever it can. No command needs it, and it costs 0.15 s."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("the fmstream command does not use pandas", name=name)
+
+
 def _fail(message: str, code: int) -> NoReturn:
     print(f"fmstream: {printable(message)}", file=sys.stderr)
     if "--json" in sys.argv:
@@ -25,7 +34,8 @@ def _fail(message: str, code: int) -> NoReturn:
 def main() -> None:
     # Nothing here uses BLAS, whose idle threads would spin on the cores that do the work.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(50_000)  # Imports make many objects and no garbage.
+    sys.meta_path.insert(0, _WithoutPandas())
+    gc.set_threshold(200_000)  # Imports make many objects and no garbage.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     log.addHandler(LogLines())
     log.setLevel(logging.INFO)

@@ -20,6 +20,7 @@ from numpy import float32 as f32
 from numpy import int64 as i64
 
 from fmstream.kernels.jit import inline
+from fmstream.kernels.optimizers import HEAD
 from fmstream.kernels.simd import Pointer, Vector, between, load, splat, store, total
 from fmstream.kernels.staging import Stage, Weights, items_of
 
@@ -82,12 +83,12 @@ def _nothing_to_adapt(
 
 def reader(shape: Shape, saved: bool) -> Reader:
     """Build `read`, which gives a staged item's linear term, and the x by which v counts."""
-    valued = shape.sparse or saved
+    valued, head = shape.sparse or saved, 1 if saved else HEAD
 
     @inline
     def read(weights: Weights, stage: Stage, item: int) -> tuple[Any, Any]:
         x = stage.values[item] if valued else f32(1)
-        term = f32(weights.linear[stage.slots[item] * weights.linear_stride]) * x
+        term = f32(weights.linear[i64(stage.slots[item]) * head]) * x
         if saved:
             scales = 2 * stage.fields[item]
             return term * weights.scales[scales], x * weights.scales[scales + 1]
@@ -121,15 +122,16 @@ def _fm(shape: Shape, read: Reader) -> Family:
     @inline
     def collect(weights: Weights, stage: Stage, position: int, message: Pointer) -> Any:
         first, last = items_of(stage, position)
-        linear, sums, squares = f32(0), splat(0, stride), splat(0, stride)
+        linear, sums = f32(0), splat(0, stride)
+        squares, resting = sums, sums  # They take turns, as a multiply-add is slow to finish.
         for item in range(first, last):
             term, x = read(weights, stage, item)
             u = load(weights.factors, i64(stage.slots[item]) * stride, stride) * x
             linear += term
             sums += u
-            squares += u * u
+            squares, resting = resting, squares + u * u
         store(message, 0, sums)
-        return linear - HALF * total(squares)
+        return linear - HALF * total(squares + resting)
 
     @inline
     def pair(weights: Weights, message: Pointer, pulls: Pointer) -> Any:

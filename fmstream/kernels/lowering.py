@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -70,6 +70,48 @@ def _four(call: Call) -> Any:
     for index in range(4):
         vector = call.builder.insert_element(vector, call.cast(index, types.float32), INT(index))
     return vector
+
+
+def _pick(call: Call, lanes: Iterable[int], vector: Any, other: Any = None) -> Any:
+    """These lanes of two vectors laid end to end. The second is zeros unless it is given."""
+    sources = [INT(lane) for lane in lanes]
+    mask = ir.VectorType(INT, len(sources))(sources)
+    return call.builder.shuffle_vector(vector, other or vector.type(None), mask)
+
+
+def _repeat_four(call: Call) -> Any:
+    return _pick(call, (lane % 4 for lane in range(call.result.count)), call.values[0])
+
+
+def _fill_fours(call: Call) -> Any:
+    index = call.kinds[1].literal_value
+    return _pick(call, (lane // 4 * 4 + index for lane in range(call.result.count)), call.values[0])
+
+
+def _join(call: Call) -> Any:
+    halves = (_pick(call, range(8), *call.values[at : at + 2]) for at in (0, 2))
+    return _pick(call, range(16), *halves)
+
+
+def _totals(call: Call) -> Any:
+    add = call.builder.fadd
+
+    def in_sixteen(vector: Any) -> Any:
+        count = vector.type.count
+        parts = ((min(lane, count) for lane in range(at, at + 16)) for at in range(0, count, 16))
+        return functools.reduce(add, (_pick(call, part, vector) for part in parts))
+
+    def halved(one: Any, other: Any, run: int) -> Any:
+        """Both vectors in one, with each run of lanes added to the run after it."""
+        firsts = [lane for lane in range(32) if lane // run % 2 == 0]
+        seconds = [lane + run for lane in firsts]
+        return add(_pick(call, firsts, one, other), _pick(call, seconds, one, other))
+
+    a, b, c, d = map(in_sixteen, call.values)
+    sums = halved(halved(a, b, 8), halved(c, d, 8), 4)
+    for distance in (2, 1):
+        sums = add(sums, _pick(call, (lane ^ distance for lane in range(16)), sums))
+    return sums
 
 
 def _between(call: Call) -> Any:
@@ -142,6 +184,10 @@ def register() -> None:
         lambda vector, index: types.float32,
         lambda call: call.builder.extract_element(*call.values),
     )
+    _define(simd.repeat_four, lambda vector, lanes: _sized(lanes), _repeat_four)
+    _define(simd.fill_fours, lambda vector, index: _sized(index) and vector, _fill_fours)
+    _define(simd.join, lambda a, b, c, d: VectorType(16), _join)
+    _define(simd.totals, lambda a, b, c, d: VectorType(16), _totals)
     _define(simd.between, lambda vector, start, stop: vector, _between)
     _define(simd.total, lambda vector: types.float32, _total)
     _define(simd.sqrt, lambda vector: vector, _sqrt)

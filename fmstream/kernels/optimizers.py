@@ -14,50 +14,53 @@ from typing import Any, NamedTuple
 from numpy import float32 as f32
 
 from fmstream.kernels.jit import inline
-from fmstream.kernels.simd import Pointer, Vector, four, load, store, total
+from fmstream.kernels.simd import (
+    Pointer,
+    Vector,
+    four,
+    load,
+    repeat_four,
+    splat,
+    sqrt,
+    store,
+    total,
+)
 
 # A slot's head: its linear weight, the sums of squared gradients of that weight and of its
 # factors, and how often it occurs. One vector operation serves all four.
 LINEAR, LINEAR_SUM, FACTOR_SUM, COUNT, HEAD = range(5)
+WIDE = 4 * HEAD
 LINEAR_FLOOR, FACTOR_FLOOR = 1.0, 1e-3  # Added to the sums, so that first steps are bounded.
 
 
 class Optimizer(NamedTuple):
-    floor: Callable[[], Vector]  # Added to a head before its square root is taken.
-    inertia: Callable[[Vector], Vector]  # From those roots, at a learning rate of one.
+    # From four heads to their inertias at a learning rate of one, and the roots of their counts.
+    inertia: Callable[[Vector], tuple[Vector, Vector]]
     adaptive: bool
     carries: bool
 
 
 @inline
-def _floors() -> Vector:
-    return four(0, LINEAR_FLOOR, FACTOR_FLOOR, 0)
+def _adagrad(heads: Vector) -> tuple[Vector, Vector]:
+    roots = sqrt(heads + repeat_four(four(0, LINEAR_FLOOR, FACTOR_FLOOR, 0), WIDE))
+    return roots, roots
 
 
 @inline
-def _no_floors() -> Vector:
-    return four(0, 0, 0, 0)
+def _sgd(heads: Vector) -> tuple[Vector, Vector]:
+    return splat(1, WIDE), sqrt(heads)
 
 
 @inline
-def _roots(roots: Vector) -> Vector:
-    return roots
-
-
-@inline
-def _constant(roots: Vector) -> Vector:
-    return four(1, 1, 1, 1)
-
-
-@inline
-def _roots_plus_beta(roots: Vector) -> Vector:
-    return roots + four(0, LINEAR_FLOOR**0.5, FACTOR_FLOOR**0.5, 0)
+def _ftrl(heads: Vector) -> tuple[Vector, Vector]:
+    roots = sqrt(heads)
+    return roots + repeat_four(four(0, LINEAR_FLOOR**0.5, FACTOR_FLOOR**0.5, 0), WIDE), roots
 
 
 OPTIMIZERS = {
-    "adagrad": Optimizer(_floors, _roots, adaptive=True, carries=False),
-    "sgd": Optimizer(_no_floors, _constant, adaptive=False, carries=False),
-    "ftrl": Optimizer(_no_floors, _roots_plus_beta, adaptive=True, carries=True),
+    "adagrad": Optimizer(_adagrad, adaptive=True, carries=False),
+    "sgd": Optimizer(_sgd, adaptive=False, carries=False),
+    "ftrl": Optimizer(_ftrl, adaptive=True, carries=True),
 }
 
 

@@ -26,6 +26,14 @@ def four(first: float, second: float, third: float, fourth: float) -> Vector:
     """A vector of four lanes."""
 
 
+def repeat_four(vector: Vector, lanes: int) -> Vector:
+    """Four lanes, repeated to fill a wider vector."""
+
+
+def fill_fours(vector: Vector, index: int) -> Vector:
+    """Each run of four lanes filled with its lane `index`, a constant."""
+
+
 def lane(vector: Vector, index: int) -> Any:
     """One lane, as a float32."""
 
@@ -36,6 +44,14 @@ def between(vector: Vector, start: int, stop: int) -> Vector:
 
 def total(vector: Vector) -> Any:
     """The sum of the lanes."""
+
+
+def totals(first: Vector, second: Vector, third: Vector, fourth: Vector) -> Vector:
+    """Sixteen lanes: each vector's total, four times. Far cheaper than four calls of `total`."""
+
+
+def join(first: Vector, second: Vector, third: Vector, fourth: Vector) -> Vector:
+    """Four vectors of four lanes, end to end."""
 
 
 def sqrt(vector: Vector) -> Vector:

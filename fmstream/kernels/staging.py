@@ -17,9 +17,11 @@ from fmstream.kernels.blocks import CODE, ENTRY, ENTRY_COUNT, FIELD, HEADER, VAL
 from fmstream.kernels.hashing import hash_pair
 from fmstream.kernels.jit import inline
 from fmstream.kernels.memory import LINE, aligned_zeros
+from fmstream.kernels.optimizers import HEAD
 from fmstream.kernels.simd import Pointer, advance, as_float, count_ones, prefetch
 
 RING = 128
+SPARE = 4  # Items after a row's last, which updates read but do not use.
 LEAD = 8  # Rows between a prefetch and its use.
 
 
@@ -34,8 +36,7 @@ class Regions(NamedTuple):
 class Weights(NamedTuple):
     """What scoring reads: a training table, or the touched slots of a saved model."""
 
-    linear: Pointer  # One weight every `linear_stride` items.
-    linear_stride: int
+    linear: Pointer  # A table's heads, or a saved model's weights.
     factors: Pointer
     groups: Pointer  # Each field's interaction group.
     meets: Pointer  # The weight of each pair of groups.
@@ -52,7 +53,7 @@ class Stage(NamedTuple):
 
     @staticmethod
     def empty(longest: int, pairs: bool, lanes: int = 1) -> "Stage":
-        capacity = 1 + (longest * (longest + 1) // 2 if pairs else longest)
+        capacity = SPARE + (longest * (longest + 1) // 2 if pairs else longest)
         items = lanes * RING * capacity
         return Stage(
             aligned_zeros(items, np.uint32),
@@ -100,11 +101,11 @@ def _owner(slot: Any, lanes: int) -> int:
 
 def stager(stride: int, sparse: bool, pairs: bool, saved: bool) -> Callable[..., None]:
     """Build `stage_row` for slots of `stride` factors, with only the steps that are needed."""
-    valued = sparse or saved
+    valued, head = sparse or saved, 1 if saved else HEAD
 
     @inline
     def fetch(weights: Weights, slot: Any) -> None:
-        prefetch(weights.linear, slot * weights.linear_stride)
+        prefetch(weights.linear, i64(slot) * head)
         for factor in range(0, stride, LINE // 4):
             prefetch(weights.factors, i64(slot) * stride + factor)
 

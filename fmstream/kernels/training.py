@@ -7,70 +7,36 @@ that runs all the lanes in turn gives the same bytes as a thread for each.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numpy import float32 as f32
-from numpy import int64 as i64
-from numpy import uint32 as u32
 
 from fmstream.kernels import simd
 from fmstream.kernels.blocks import LABEL, WEIGHT, Block
-from fmstream.kernels.families import FAMILIES, Family, Shape, reader
-from fmstream.kernels.hashing import hash_word
+from fmstream.kernels.families import FAMILIES, Shape, reader
 from fmstream.kernels.jit import Kernel, inline
 from fmstream.kernels.losses import LOSSES
 from fmstream.kernels.memory import APART
 from fmstream.kernels.optimizers import (
-    COUNT,
-    FACTOR_SUM,
     HEAD,
     LINEAR,
     LINEAR_SUM,
     OPTIMIZERS,
-    Optimizer,
-    shrinker,
+    WIDE,
 )
-from fmstream.kernels.simd import Pointer, Vector, advance, as_float, four, load, store
+from fmstream.kernels.simd import Pointer, advance, as_float, load, store
 from fmstream.kernels.staging import (
     LEAD,
     Regions,
     Stage,
     Weights,
-    items_of,
     prefetch_record,
     stage_of,
     stager,
 )
+from fmstream.kernels.updates import Extras, Pace, scratch_size, updater
 
-NOISE = 1 << 12  # Places at which a slot's first factors can start in the table of noise.
 SPINS = 2000  # Before a waiting lane starts to yield its CPU.
-
-
-class Extras(NamedTuple):
-    """What training needs of a table besides its `Weights`."""
-
-    bias: Pointer  # A head.
-    carried: Pointer  # FTRL with a lasso: per slot, 1 + stride floats.
-    noise: Pointer  # NOISE + stride random floats.
-    used: Pointer  # Ones where a factor is real, zeros where it is padding.
-
-
-class Pace(NamedTuple):
-    rate: float
-    linear_rate: float
-    l2: float
-    linear_l2: float
-    rare_l2: float
-    l1: float
-    group_lasso: float
-    warmth: float  # Multiplies the rates at the first row,
-    cooling: float  # and falls by this much with each row.
-    counting: float  # One on a row's first pass, zero after.
-    label_shift: float
-    label_scale: float
-    weight_scale: float
-    score_offset: float  # The log odds that sampling negatives added.
 
 
 class Exchange(NamedTuple):
@@ -86,78 +52,6 @@ class Exchange(NamedTuple):
     batch: int
     lag: int  # Batches between summing and updating.
     ring: int  # Rows, a power of two.
-
-
-def _updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> Callable[..., Any]:
-    stride, sparse, pull = max(shape.stride, 1), shape.sparse, family.pull
-    factored, floor, inertia_of = shape.stride > 0, optimizer.floor, optimizer.inertia
-    shrink_linear = shrinker(optimizer, lasso, 1)
-    shrink_factors = shrinker(optimizer, lasso, stride)
-    per_factor = f32(1 / stride)
-
-    @inline
-    def first_factors(extras: Extras, slot: int) -> Vector:
-        code = hash_word(u32(slot), 0)
-        one, other = code & (NOISE - 1), (code >> 16) & (NOISE - 1)
-        noise = load(extras.noise, one, stride) + load(extras.noise, other, stride)
-        return noise * load(extras.used, 0, stride)
-
-    @inline
-    def update_row(
-        weights: Weights,
-        extras: Extras,
-        pace: Pace,
-        stage: Stage,
-        position: int,
-        pulls: Pointer,
-        slope: Any,
-    ) -> None:
-        warmth = pace.warmth - pace.cooling * f32(position)
-        slowness = four(1, 1, 1, 1) / four(1, pace.linear_rate, pace.rate, 1)
-        l2 = four(0, pace.linear_l2, pace.l2, 0) * warmth
-        rare_l2 = pace.rare_l2 * warmth
-        first, last = items_of(stage, position)
-        for item in range(first, last):
-            slot = i64(stage.slots[item])
-            x = stage.values[item] if sparse else f32(1)
-            gradient = slope * x
-            head = load(weights.linear, slot * HEAD, HEAD)
-            fresh = simd.lane(head, COUNT) == 0
-            size = f32(0)
-            if factored:
-                factors = load(weights.factors, slot * stride, stride)
-                met = pull(weights, pulls, stage.fields[item], factors * x)
-                size = simd.total(met * met)
-            square = gradient * gradient
-            head += four(0, square, square * per_factor * size, pace.counting)
-            if fresh:
-                head += four(0, 0, 0, f32(1) - pace.counting)
-            roots = simd.sqrt(head + floor())
-            inertia = inertia_of(roots) * slowness
-            count = simd.lane(head, COUNT)
-            # 1 / (inertia + l2 / sqrt(count) + rare_l2 / count), with one division.
-            step = count / (inertia * count + (l2 * simd.lane(roots, COUNT) + rare_l2))
-            share = warmth / count
-            carried = slot * (1 + stride)
-            if factored:
-                if fresh:
-                    factors += first_factors(extras, slot)
-                target = factors * simd.lane(inertia, FACTOR_SUM) - met * (gradient * warmth)
-                target = shrink_factors(
-                    target, pace.group_lasso, share, extras.carried, carried + 1
-                )
-                store(weights.factors, slot * stride, target * simd.lane(step, FACTOR_SUM))
-            aim = simd.lane(head, LINEAR) * simd.lane(inertia, LINEAR_SUM) - gradient * warmth
-            kept = shrink_linear(simd.splat(aim, 1), pace.l1, share, extras.carried, carried)
-            head = four(
-                simd.lane(kept, 0) * simd.lane(step, LINEAR_SUM),
-                simd.lane(head, LINEAR_SUM),
-                simd.lane(head, FACTOR_SUM),
-                count,
-            )
-            store(weights.linear, slot * HEAD, head)
-
-    return update_row
 
 
 @inline
@@ -176,9 +70,9 @@ def trainer(shape: Shape, loss_name: str, optimizer_name: str, lasso: bool) -> K
     collect, pair, adapt = family.collect, family.pair, family.adapt
     loss_of, slope_of = LOSSES[loss_name].value, LOSSES[loss_name].slope
     optimizer = OPTIMIZERS[optimizer_name]
-    floor, inertia_of = optimizer.floor, optimizer.inertia
+    inertia_of = optimizer.inertia
     stage_row = stager(shape.stride, shape.sparse, shape.pairs, saved=False)
-    update_row = _updater(shape, family, optimizer, lasso)
+    update_row = updater(shape, family, optimizer, lasso)
     stride, message_size, pull_size = max(shape.stride, 1), shape.message, shape.pulls
 
     @inline
@@ -236,7 +130,7 @@ def trainer(shape: Shape, loss_name: str, optimizer_name: str, lasso: bool) -> K
         exchange.losses[lane * APART] += losses
         if lane == 0:
             bias[LINEAR_SUM] += squares
-            inertia = inertia_of(simd.sqrt(load(bias, 0, HEAD) + floor()))
+            inertia, _ = inertia_of(simd.repeat_four(load(bias, 0, HEAD), WIDE))
             bias[LINEAR] -= slopes * pace.linear_rate * warmth / simd.lane(inertia, LINEAR_SUM)
 
     def train(
@@ -248,6 +142,7 @@ def trainer(shape: Shape, loss_name: str, optimizer_name: str, lasso: bool) -> K
         order: Pointer,
         rows: int,
         stages: Stage,
+        scratches: Pointer,
         exchange: Exchange,
         first_lane: int,
         last_lane: int,
@@ -269,6 +164,7 @@ def trainer(shape: Shape, loss_name: str, optimizer_name: str, lasso: bool) -> K
             first, last = due * batch, min((due + 1) * batch, rows)
             for lane in range(first_lane, last_lane):
                 stage = stage_of(stages, lane)
+                scratch = advance(scratches, lane * scratch_size(stages.capacity))
                 if due >= 0:
                     _wait(exchange, due + 1)
                     keeps_books = lanes == 1 or due % lanes == lane
@@ -286,7 +182,7 @@ def trainer(shape: Shape, loss_name: str, optimizer_name: str, lasso: bool) -> K
                     if position >= 0:
                         pulls = pulls_of(exchange, lane, position - first)
                         slope = exchange.slopes[place(exchange, lane, position)]
-                        update_row(weights, extras, pace, stage, position, pulls, slope)
+                        update_row(weights, extras, pace, stage, position, pulls, slope, scratch)
         return 0
 
     return Kernel(train, (shape, loss_name, optimizer_name, lasso))

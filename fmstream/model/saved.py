@@ -61,7 +61,7 @@ class SavedModel:
                 np.zeros(design.shape.stride, factors.dtype),
             )
         meets = packed_meets(self.meets)
-        weights = Weights(linear, 1, factors, design.group_of_field, meets, index, self.scales)
+        weights = Weights(linear, factors, design.group_of_field, meets, index, self.scales)
         return Scorer(design, weights, self.bias)
 
     def weights_at(self, rows: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:

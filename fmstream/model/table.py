@@ -58,7 +58,7 @@ class Table:
     def weights(self) -> Weights:
         no_index, no_scales = np.empty(0, np.uint32), np.empty(0, np.float32)
         groups = self.design.group_of_field
-        return Weights(self.heads, HEAD, self.factors, groups, self.meets, no_index, no_scales)
+        return Weights(self.heads, self.factors, groups, self.meets, no_index, no_scales)
 
     @property
     def scorer(self) -> Scorer:

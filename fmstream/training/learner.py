@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from fmstream.kernels.blocks import Block, order_rows
 from fmstream.kernels.memory import APART, aligned_zeros
 from fmstream.kernels.optimizers import OPTIMIZERS
-from fmstream.kernels.training import NOISE, Exchange, Extras, Pace, trainer
+from fmstream.kernels.training import Exchange, trainer
+from fmstream.kernels.updates import NOISE, Extras, Pace, scratch_size
 from fmstream.model.design import Design
 from fmstream.model.table import Table
 from fmstream.training.census import Census
 from fmstream.training.recipe import Recipe
 
-TEAM_BATCH, SOLO_BATCH = 32, 4
+TEAM_BATCH, SOLO_BATCH = 16, 4
 FEATURES_PER_LANE, ROWS_FOR_LANES, MOST_LANES = 8, 200_000, 16
 STARVED = 0.7  # A lane that got less of a core than this held the others up.
 LONGEST_REST = 32  # Windows.
@@ -118,10 +119,11 @@ class Learner:
         )
         exchange.published[:], exchange.losses[:] = 0, 0
         stages = design.stage_for(block, self.lanes)
+        scratch = aligned_zeros(self.lanes * scratch_size(stages.capacity), np.float32)
         shared = (self.table.weights, self._extras, design.regions, pace, block, order, len(order))
 
         def lanes(first: int, last: int) -> Callable[[], int]:
-            return self._kernel.bind(*shared, stages, exchange, first, last)
+            return self._kernel.bind(*shared, stages, scratch, exchange, first, last)
 
         if self._team and not self._resting:
             self._run_together(self._team, [lanes(lane, lane + 1) for lane in range(self.lanes)])

@@ -1,0 +1,173 @@
+"""The update of one row's features, for any family and optimizer.
+
+It makes three short passes rather than one long one. A feature's update is one chain of slow
+steps (a sum across lanes, a root, a division), and a CPU overlaps only a few such chains; split
+up, the roots and divisions of four features also fit one instruction.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from numpy import float32 as f32
+from numpy import int64 as i64
+from numpy import uint32 as u32
+
+from fmstream.kernels.families import Family, Shape
+from fmstream.kernels.hashing import hash_word
+from fmstream.kernels.jit import inline
+from fmstream.kernels.optimizers import (
+    COUNT,
+    FACTOR_SUM,
+    HEAD,
+    LINEAR_SUM,
+    WIDE,
+    Optimizer,
+    shrinker,
+)
+from fmstream.kernels.simd import (
+    Pointer,
+    Vector,
+    fill_fours,
+    four,
+    join,
+    lane,
+    load,
+    repeat_four,
+    splat,
+    store,
+    totals,
+)
+from fmstream.kernels.staging import Stage, Weights, items_of
+
+NOISE = 1 << 12  # Places at which a slot's first factors can start in the table of noise.
+# Adding and taking away this rounds tiny factors to zero. Left to decay, they would become
+# subnormal floats, on which many CPUs are a hundred times slower.
+FLUSH = 2.0**-20
+NEVER_ZERO = f32(2.0**-30)  # Lost in any real count, it marks a slot as touched in every pass.
+
+
+class Extras(NamedTuple):
+    """What training needs of a table besides its `Weights`."""
+
+    bias: Pointer  # A head.
+    carried: Pointer  # FTRL with a lasso: per slot, 1 + stride floats.
+    noise: Pointer  # NOISE + stride random floats.
+    used: Pointer  # Ones where a factor is real, zeros where it is padding.
+
+
+class Pace(NamedTuple):
+    rate: float
+    linear_rate: float
+    l2: float
+    linear_l2: float
+    rare_l2: float
+    l1: float
+    group_lasso: float
+    warmth: float  # Multiplies the rates at the first row,
+    cooling: float  # and falls by this much with each row.
+    counting: float  # One on a row's first pass, zero after.
+    label_shift: float
+    label_scale: float
+    weight_scale: float
+    score_offset: float  # The log odds that sampling negatives added.
+
+
+@inline
+def scratch_size(capacity: int) -> int:
+    """Floats that `update_row` needs, for rows of this many items: three arrays of heads."""
+    return 3 * _room(capacity)
+
+
+@inline
+def _room(capacity: int) -> int:
+    return (capacity * HEAD // WIDE + 2) * WIDE
+
+
+def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> Callable[..., Any]:
+    stride, sparse, pull = max(shape.stride, 1), shape.sparse, family.pull
+    factored, inertia_of = shape.stride > 0, optimizer.inertia
+    shrink_linear = shrinker(optimizer, lasso, 1)
+    shrink_factors = shrinker(optimizer, lasso, stride)
+    per_factor = f32(1 / stride)
+
+    @inline
+    def first_factors(extras: Extras, slot: int) -> Vector:
+        code = hash_word(u32(slot), 0)
+        one, other = code & (NOISE - 1), (code >> 16) & (NOISE - 1)
+        noise = load(extras.noise, one, stride) + load(extras.noise, other, stride)
+        return noise * load(extras.used, 0, stride)
+
+    @inline
+    def gradients(
+        weights: Weights, stage: Stage, item: int, pulls: Pointer, slope: Any
+    ) -> tuple[Vector, Vector]:
+        """An item's head with its squared linear gradient added, and its squared pulls."""
+        slot, x = i64(stage.slots[item]), stage.values[item] if sparse else f32(1)
+        head = load(weights.linear, slot * HEAD, HEAD) + four(0, slope * slope * x * x, 0, 0)
+        met = splat(0, stride)
+        if factored:
+            u = load(weights.factors, slot * stride, stride) * x
+            met = pull(weights, pulls, stage.fields[item], u) * x
+        return head, met * met
+
+    @inline
+    def update_row(
+        weights: Weights,
+        extras: Extras,
+        pace: Pace,
+        stage: Stage,
+        position: int,
+        pulls: Pointer,
+        slope: Any,
+        scratch: Pointer,
+    ) -> None:
+        warmth = pace.warmth - pace.cooling * f32(position)
+        first, last = items_of(stage, position)
+        inertias, steps = _room(stage.capacity), 2 * _room(stage.capacity)
+
+        for item in range(first, last, 4):  # Add the squared gradients to copies of the heads.
+            # Up to three items past the row's end are read too, and their results ignored.
+            a, a_squares = gradients(weights, stage, item, pulls, slope)
+            b, b_squares = gradients(weights, stage, item + 1, pulls, slope)
+            c, c_squares = gradients(weights, stage, item + 2, pulls, slope)
+            d, d_squares = gradients(weights, stage, item + 3, pulls, slope)
+            heads = join(a, b, c, d) + repeat_four(four(0, 0, 0, pace.counting + NEVER_ZERO), WIDE)
+            if factored:
+                scale = repeat_four(four(0, 0, slope * slope * per_factor, 0), WIDE)
+                heads += totals(a_squares, b_squares, c_squares, d_squares) * scale
+            store(scratch, (item - first) * HEAD, heads)
+
+        slowness = repeat_four(1 / four(1, pace.linear_rate, pace.rate, 1), WIDE)
+        l2 = repeat_four(four(0, pace.linear_l2, pace.l2, 0) * warmth, WIDE)
+        for at in range(0, (last - first) * HEAD, WIDE):  # Work out the steps.
+            heads = load(scratch, at, WIDE)
+            inertia, roots = inertia_of(heads)
+            inertia, count = inertia * slowness, fill_fours(heads, COUNT)
+            # 1 / (inertia + l2 / sqrt(count) + rare_l2 / count), with one division.
+            penalty = l2 * fill_fours(roots, COUNT) + pace.rare_l2 * warmth
+            store(scratch, inertias + at, inertia)
+            store(scratch, steps + at, count / (inertia * count + penalty))
+
+        for item in range(first, last):  # Take them.
+            slot, x = i64(stage.slots[item]), stage.values[item] if sparse else f32(1)
+            at, carried = (item - first) * HEAD, slot * (1 + stride)
+            gradient, share = slope * warmth * x, warmth / scratch[at + COUNT]
+            if factored:
+                factors = load(weights.factors, slot * stride, stride)
+                met = pull(weights, pulls, stage.fields[item], factors * x)
+                if weights.linear[slot * HEAD + COUNT] == 0:
+                    factors += first_factors(extras, slot)
+                aim = factors * scratch[inertias + at + FACTOR_SUM] - met * gradient
+                aim = shrink_factors(aim, pace.group_lasso, share, extras.carried, carried + 1)
+                factors = aim * scratch[steps + at + FACTOR_SUM] + FLUSH
+                store(weights.factors, slot * stride, factors - FLUSH)
+            weight = load(weights.linear, slot * HEAD, 1)
+            aim = weight * scratch[inertias + at + LINEAR_SUM] - splat(gradient, 1)
+            aim = shrink_linear(aim, pace.l1, share, extras.carried, carried)
+            weight, head = aim * scratch[steps + at + LINEAR_SUM], load(scratch, at, HEAD)
+            head = four(
+                lane(weight, 0), lane(head, LINEAR_SUM), lane(head, FACTOR_SUM), lane(head, COUNT)
+            )
+            store(weights.linear, slot * HEAD, head)
+
+    return update_row

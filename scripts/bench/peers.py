@@ -1,0 +1,71 @@
+"""xLearn and Vowpal Wabbit, and the prepared text that they need.
+
+Run as a script, this is the peer's whole process: `peers.py xlearn-train JSON`, and so on.
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+# xLearn's defaults (rate 0.2, normalised rows) are far worse on this kind of data.
+XLEARN_BEST = {"lr": 0.03, "init": 0.05, "lambda": 2e-5, "opt": "adagrad"}
+
+
+def command(tool: str, **arguments: Any) -> list[str]:
+    return [sys.executable, __file__, tool, json.dumps(arguments, default=str)]
+
+
+def write_text(path: Path, form: str, labels: Any, columns: list[Any]) -> None:
+    """Append rows whose features are already numbered, as libsvm, libffm or vw text."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    def text(values: Any) -> Any:
+        return pa.array(values).cast(pa.string())
+
+    if form == "vw":
+        cells = [text(labels), "|", *map(text, columns)]
+    else:
+        prefixes = [f"{field}:" if form == "libffm" else "" for field in range(len(columns))]
+        join = pc.binary_join_element_wise
+        cells = [text(labels), *(join(p, text(c), ":1", "") for p, c in zip(prefixes, columns, strict=True))]
+    with path.open("a") as file:
+        file.write("\n".join([*pc.binary_join_element_wise(*cells, " ").to_pylist(), ""]))
+
+
+def _xlearn(kind: str) -> Any:
+    os.environ.setdefault("USER", "benchmark")  # It aborts without one.
+    import xlearn
+
+    model = xlearn.create_ffm() if kind == "ffm" else xlearn.create_fm()
+    model.disableNorm()
+    return model
+
+
+def xlearn_train(kind: str, train: str, model: str, options: dict[str, Any], valid: str = "") -> None:
+    learner = _xlearn(kind)
+    learner.setTrain(train)
+    if valid:
+        learner.setValidate(valid)
+    else:
+        learner.setQuiet()
+    learner.fit(options, model)
+
+
+def xlearn_predict(kind: str, data: str, model: str, out: str) -> None:
+    learner = _xlearn(kind)
+    learner.setTest(data)
+    learner.predict(model, out)
+
+
+def vw(arguments: list[str]) -> None:
+    import vowpalwabbit
+
+    vowpalwabbit.Workspace(arg_list=[*arguments, "--quiet"]).finish()
+
+
+if __name__ == "__main__":
+    tools: dict[str, Any] = {"xlearn-train": xlearn_train, "xlearn-predict": xlearn_predict, "vw": vw}
+    tools[sys.argv[1]](**json.loads(sys.argv[2]))

@@ -20,7 +20,7 @@ from fmstream.files import replacing
 from fmstream.model import prediction
 from fmstream.model.online import Online
 from fmstream.model.output import check_suffix, write_predictions
-from fmstream.model.saved import SavedModel
+from fmstream.model.saved import STORE_FILE, SavedModel
 from fmstream.progress import Progress
 from fmstream.sources.batch import key_of
 from fmstream.sources.dataset import Dataset
@@ -210,8 +210,8 @@ class Model:
         from fmstream.insight import page
         from fmstream.retraining.store import Store
 
-        store = Store.around(self._saved.file.path)
-        runs = store.history() if store else []
+        folder = self._saved.file.path.parent
+        runs = Store.open(folder).runs if (folder / STORE_FILE).exists() else []
         if data is None:
             return page.write_report(self._saved, Path(out), runs)
         with self._open(data, Reading.of(**reading)) as dataset:

@@ -130,6 +130,7 @@ class Settings(Reading):
         1.0, "SHARE", "The share of negatives that an upstream job kept.", high=1, positive=True
     )
     no_shuffle: bool = option(False, "", "Learn rows in the order of the files.")
+    room_to_grow: bool = option(False, "", "Size the table for ids that later runs will bring.")
     warm_start: str | None = option(None, "MODEL", "Go on from this model, with its features.")
     seed: int = option(0, "N", "Seeds the shuffle, the holdout and the factors.", 0, 2**31 - 1)
 

@@ -1,7 +1,7 @@
 """Hashed rows: the one form in which data reaches a model, in memory and in the spill."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint32 as u32
@@ -9,7 +9,7 @@ from numpy import uint64 as u64
 from numpy.typing import NDArray
 
 from fmstream.kernels.hashing import hash_word, note_distinct
-from fmstream.kernels.jit import kernel
+from fmstream.kernels.jit import inline, kernel
 from fmstream.kernels.simd import Pointer, as_float
 
 # A record's words. The first three are float32; its dense codes follow the header.
@@ -146,3 +146,23 @@ def order_rows(block: Block, rows: int, cutoff: float, seed: int, order: Pointer
             other = (u64(hash_word(u32(last), u32(seed))) * u64(last + 1)) >> u64(32)
             order[last], order[other] = order[other], order[last]
     return count
+
+
+@inline
+def _stirred(state: Any, word: Any) -> Any:
+    state = (state ^ u64(word)) * u64(0x9E3779B97F4A7C15)
+    return state ^ (state >> u64(29))
+
+
+@kernel
+def hash_rows(block: Block, rows: int, hashes: Pointer) -> int:
+    """64 bits for each row's label, weight and features. Stores keep these: they cannot change."""
+    for row in range(rows):
+        state, record = u64(1), row * block.width
+        for word in range(block.width):
+            if word != TAG:
+                state = _stirred(state, block.records[record + word])
+        for word in range(block.records[record + ENTRY_COUNT] * ENTRY):
+            state = _stirred(state, block.entries[block.starts[row] * ENTRY + word])
+        hashes[row] = _stirred(state, 0)
+    return 0

@@ -27,7 +27,7 @@ def request_of(schema: Schema, reading: Reading) -> Request:
     return Request(reading, label, (label, *schema.columns), schema.headerless)
 
 
-def _as_read(schema: Schema, dataset: Dataset) -> Schema:
+def as_read(schema: Schema, dataset: Dataset) -> Schema:
     """Scoring has no use for the time of a row, and its files may spell numbers their own way."""
     decimal = dataset.request.reading.decimal or schema.decimal
     return dataclasses.replace(schema, decimal=decimal).with_target(time=None)
@@ -46,7 +46,7 @@ def predict_batches(
         kept = [encoded.batch.columns[key_of(name)] for name in keep]
         return pa.RecordBatch.from_arrays([*kept, column], [*keep, "prediction"])
 
-    schema = _as_read(scorer.design.schema, dataset)
+    schema = as_read(scorer.design.schema, dataset)
     return encode_all(dataset, schema, False, audit, predict, tuple(keep))
 
 
@@ -86,9 +86,7 @@ def evaluate(
     loss = scorer.design.loss
     overall, segments = evaluation = Evaluation(Metrics(loss), {})
     extra = (by,) if by else ()
-    for scored, members in encode_all(
-        dataset, _as_read(schema, dataset), True, audit, score, extra
-    ):
+    for scored, members in encode_all(dataset, as_read(schema, dataset), True, audit, score, extra):
         overall.add(scored)
         _check_count(len(segments.keys() | members.keys()), str(by))
         for name, rows in members.items():

@@ -13,7 +13,7 @@ from fmstream.model.design import Design, packed_meets
 from fmstream.model.scorer import Scorer
 from fmstream.model.tensors import TensorFile
 
-MODEL_FILE = "model.safetensors"
+MODEL_FILE, STORE_FILE = "model.safetensors", "store.json"
 
 
 def model_file(path: str | os.PathLike[str]) -> Path:

@@ -52,7 +52,8 @@ class Table:
             raise TooLargeError(f"{what} needs {size}: {error.strerror}.") from None
         self.bias = aligned_zeros(HEAD, np.float32)
         self.meets = packed_meets(design.first_meets())
-        self.last_seen: NDArray[np.int32] | None = None  # The day of each slot, if ids expire.
+        # If ids expire: each slot's last day of use, and the bits of its count on that day.
+        self.last_seen: NDArray[np.int32] | None = None
 
     @property
     def weights(self) -> Weights:
@@ -118,7 +119,7 @@ class Table:
             raise UsageError(f"{file.path} is an export, with no optimizer state to go on from.")
         table, slots = Table(Design.from_json(file.about["design"]), carries), file.array("slots")
         if "last_seen" in file:
-            table.last_seen = aligned_zeros(len(table.heads), np.int32)
+            table.last_seen = aligned_zeros(2 * len(table.heads), np.int32).reshape(-1, 2)
         for name, array in table._per_slot().items():
             for rows, piece in file.pieces(name) if name in file else ():
                 array[slots[rows]] = piece

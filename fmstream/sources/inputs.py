@@ -9,12 +9,13 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
+from fmstream.config import Reading
 from fmstream.errors import DataError, UsageError
 from fmstream.files import needing_room
 from fmstream.progress import log
@@ -28,15 +29,14 @@ from fmstream.system import usable_cores
 # A path, glob, URI or "-"; a list of them; a dict of columns; a list of row dicts; or an Arrow
 # table, a pandas or Polars frame, or anything else with `__arrow_c_stream__`.
 Data: TypeAlias = Any
+Settings = TypeVar("Settings", bound=Reading)
 COPIED = -1  # The modification time of a stream's copy, which only its content identifies.
 
 
 @contextlib.contextmanager
 def open_data(data: Data, request: Request, scratch: Path | None = None) -> Iterator[Dataset]:
     """Streams can be read only once, so they are copied to a file under `scratch` first."""
-    reading = dataclasses.replace(
-        request.reading, threads=request.reading.threads or usable_cores()
-    )
+    reading = with_threads(request.reading)
     with contextlib.ExitStack() as stack:
 
         @contextlib.contextmanager
@@ -66,7 +66,7 @@ def open_data(data: Data, request: Request, scratch: Path | None = None) -> Iter
                 with copy(location, files) as file, open(location, "rb") as pipe:
                     shutil.copyfileobj(pipe, file, 1 << 20)
             else:
-                files += _files_at(location)
+                files += files_at(location)
         if not (files := select(files, reading.where)):
             raise DataError(f"No partition passes --where {' '.join(reading.where)}.")
         yield Dataset([*map(Piece, files)], dataclasses.replace(request, reading=reading))
@@ -79,20 +79,20 @@ def locations_of(data: Data) -> list[str] | None:
     return None
 
 
-def without_empty_parts(files: list[DataFile]) -> list[DataFile]:
-    """Spark and Hadoop write a text file of no bytes for a task with no rows."""
-    return [f for f in files if f.size or not f.relative or ParquetReader.recognises(f, b"")]
+def with_threads(reading: Settings) -> Settings:
+    return dataclasses.replace(reading, threads=reading.threads or usable_cores())
 
 
-def _files_at(location: str) -> list[DataFile]:
+def files_at(location: str, required: bool = True) -> list[DataFile]:
     with blaming(location):
         listed = list_files(location)
-    files = without_empty_parts(listed)
-    if not files:
+    # Spark and Hadoop write a text file of no bytes for a task with no rows.
+    files = [f for f in listed if f.size or not f.relative or ParquetReader.recognises(f, b"")]
+    if required and not files:
         found = f"{listed[0].name} is empty" if listed else "it has no data files"
         raise DataError(f"Nothing to read at {location}: {found}.")
     if len(files) < len(listed):
-        log.warning(f"Empty files passed over in {location}: {len(listed) - len(files)}.")
+        log.info(f"Empty files passed over in {location}: {len(listed) - len(files)}.")
     return files
 
 

@@ -1,6 +1,7 @@
 """DATA arguments to an ordered list of files: folders, globs, Hive partitions and S3."""
 
 import fnmatch
+import functools
 import glob
 import operator
 import os
@@ -53,14 +54,14 @@ class DataFile:
             for key, _, value in pairs
         }
 
-    @property
+    @functools.cached_property
     def period(self) -> tuple[datetime, timedelta] | None:
-        """The day or hour, in UTC, that the Hive keys or the path below the listed folder name."""
+        """The day or hour, in UTC, that the Hive keys or the end of the path name."""
         keys = self.partition
         if {"year", "month", "day"} <= keys.keys():
             text = f"{keys['year']}-{keys['month']:0>2}-{keys['day']:0>2}"
         else:
-            text = " ".join([*keys.values(), self.relative])
+            text = " ".join([*keys.values(), self.relative, *self.path.split("/")[:-3:-1]])
         if not (match := _DATE.search(text)):
             return None
         hour = match["hour"] or keys.get("hour") or keys.get("hr")
@@ -98,7 +99,8 @@ def list_files(location: str) -> list[DataFile]:
     root, wanted = pattern, []
     info = filesystem.get_file_info(root)
     if info.type == fs.FileType.File:
-        return [DataFile(location, root, info.size, info.mtime_ns, filesystem=filesystem)]
+        marked = filesystem.get_file_info(f"{os.path.dirname(root)}/_SUCCESS").is_file
+        return [DataFile(location, root, info.size, info.mtime_ns, "", marked, filesystem)]
     if info.type == fs.FileType.NotFound:
         parts = pattern.split("/")
         fixed = next((n for n, part in enumerate(parts) if glob.has_magic(part)), None)

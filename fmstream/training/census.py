@@ -5,10 +5,11 @@ from numpy.typing import NDArray
 
 from fmstream.kernels.blocks import LABEL, TAG, VALUE, WEIGHT, Block, sketch_block
 from fmstream.kernels.hashing import SKETCH_SIZE
+from fmstream.training.digest import RowDigest
 
 EMPTY = np.uint32(0xFFFFFFFF)
 MOST_TAGS = 1 << 17
-RUN = 20_000  # Rows. Sorting by label shows as runs this long with a far-off mean.
+RUN = 2000  # Rows. Sorting by label shows as blocks this long with far-apart means.
 
 
 class Census:
@@ -18,6 +19,7 @@ class Census:
         self.sketches = np.full((fields, SKETCH_SIZE), EMPTY)
         self.tags = np.empty(0, np.float32)  # Of every `tag_step`th row.
         self.tag_step = 1
+        self.digest = RowDigest()  # Only `update` has it filled.
         self.run_means = (np.inf, -np.inf)  # The least and greatest mean label of a long block.
 
     def add(self, block: Block) -> None:
@@ -31,13 +33,14 @@ class Census:
         part.energy = float(np.square(block.entries[:, VALUE].view(np.float32)).sum(dtype="f8"))
         part.tags = block.column(TAG)[-self.rows % self.tag_step :: self.tag_step]
         part.tag_step = self.tag_step
-        if block.rows >= RUN // 10:
+        if block.rows >= RUN:
             part.run_means = (part.mean, part.mean)
         self._absorb(part)
         sketch_block(block, block.rows, len(block.entries), self.sketches)
 
     def merge(self, other: "Census") -> "Census":
         self._absorb(other)
+        self.digest.merge(other.digest)
         self.sketches = np.minimum(self.sketches, other.sketches)
         return self
 

@@ -17,9 +17,10 @@ from fmstream.features.planning import ROLE_SETTINGS, request_for
 from fmstream.files import locked, read_json, write_text
 from fmstream.model.design import Design
 from fmstream.model.prediction import request_of
-from fmstream.model.saved import MODEL_FILE, SavedModel
+from fmstream.model.saved import MODEL_FILE, STORE_FILE, SavedModel
 from fmstream.model.tensors import TensorFile
 from fmstream.progress import Progress, log
+from fmstream.sources.batch import Request
 from fmstream.sources.dataset import Dataset
 from fmstream.sources.inputs import Data, fingerprint, open_data
 from fmstream.training.checkpoints import CHECKPOINT_FILE, as_stored, differences
@@ -34,9 +35,13 @@ from fmstream.training.preparation import (
     table_notes,
 )
 from fmstream.training.run import Run
-from fmstream.training.sizing import designed
+from fmstream.training.sizing import designed, distinct_features
 
-RUN_FILE, CONFIG_FILE, STORE_FILE = "run.json", "config.toml", "store.json"
+RUN_FILE, CONFIG_FILE = "run.json", "config.toml"
+
+
+def request_for_training(inherited: Design | None, settings: Settings) -> Request:
+    return request_of(inherited.schema, settings) if inherited else request_for(settings)
 
 
 def spill_folder(out: Path, settings: Settings) -> Path:
@@ -113,7 +118,7 @@ def train(
         )
     if (out / STORE_FILE).exists():
         raise UsageError(f"{out} is a store, which only `update` writes. Give another --out.")
-    request = request_of(design.schema, settings) if design else request_for(settings)
+    request = request_for_training(design, settings)
     with contextlib.ExitStack() as stack:
         stack.enter_context(locked(out))
         scratch = stack.enter_context(_scratch(out, settings))
@@ -198,7 +203,7 @@ def inspect(data: Data, settings: Settings, progress: Progress) -> dict[str, Any
             "rows": census.rows,
             "mean_label": census.mean,
             "columns": [dataclasses.asdict(role) for role in design.schema.roles],
-            "table": table_notes(design, census),
+            "table": table_notes(design, distinct_features(design, census)),
             "warnings": leak_warnings(design, engine.sample(LEAK_ROWS)),
             "config": config_text(design, settings, {}),
         }

@@ -23,7 +23,8 @@ TEAM_BATCH, SOLO_BATCH = 16, 4
 FEATURES_PER_LANE, ROWS_FOR_LANES, MOST_LANES = 8, 200_000, 16
 STARVED = 0.7  # A lane that got less of a core than this held the others up.
 LONGEST_REST = 32  # Windows.
-COOLEST = 0.1
+COOLEST = 0.05
+WILD_LOSS = 25  # A mean loss that only a diverging model has: a constant's is below 1.
 
 
 class Pass(NamedTuple):
@@ -52,6 +53,11 @@ class Pass(NamedTuple):
 class Learned(NamedTuple):
     rows: int = 0
     loss: float = 0.0  # Summed, in the units in which the model learns.
+
+    @property
+    def is_wild(self) -> bool:
+        # The allowance is for the squared errors of a few outlying labels.
+        return not self.loss <= WILD_LOSS * (self.rows + 100)
 
     def plus(self, other: "Learned") -> "Learned":
         return Learned(self.rows + other.rows, self.loss + other.loss)

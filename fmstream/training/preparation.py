@@ -71,8 +71,8 @@ def surveyed(engine: Engine, dataset: Dataset, progress: Progress) -> Census:
     return census
 
 
-def table_notes(design: Design, census: Census) -> dict[str, Any]:
-    counts = distinct_features(design, census)
+def table_notes(design: Design, counts: np.ndarray) -> dict[str, Any]:
+    """`counts` has the distinct features of each region."""
     shares = collision_shares(design, counts)
     names = [field.name for field in design.schema.fields] + ["(pairs)"] * design.shape.pairs
     counted = counts * (np.array(design.sizes) > 1)
@@ -220,7 +220,7 @@ def prepare(
         "linear_baseline": linear,
         "skipped_rows": census.skipped,
         "trials": found.trials,
-        "table": table_notes(design, census),
+        "table": table_notes(design, distinct_features(design, census)),
         "warnings": warnings,
     }
     return design, Plan(

@@ -73,14 +73,14 @@ def default_recipe(design: Design, census: Census, settings: Settings) -> Recipe
     recipe = Recipe(
         optimizer=settings.optimizer,
         seed=settings.seed,
-        learning_rate=_rounded(0.35 * rate),
-        linear_learning_rate=_rounded(0.6 * rate),
-        l2=_rounded(0.5 * strength),
-        linear_l2=_rounded(0.25 * strength),
-        rare_l2=_rounded(0.5 * features * strength),
+        learning_rate=_rounded(0.25 * rate),
+        linear_learning_rate=_rounded(0.8 * rate),
+        l2=_rounded(0.28 * features ** (1 / 3) * strength),
+        linear_l2=_rounded(0.5 * strength),
+        rare_l2=_rounded(0.6 * features * strength),
         l1=0.0,
         group_lasso=0.0,
-        first_factors=0.02 * min(1, math.sqrt(40 / features)) * (16 / max(design.rank, 16)) ** 0.25,
+        first_factors=0.01 * min(1, math.sqrt(40 / features)) * (16 / max(design.rank, 16)) ** 0.25,
         mean_weight=_rounded(census.weight / census.rows),
     )
     return recipe.following(settings)

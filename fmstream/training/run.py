@@ -23,7 +23,6 @@ from fmstream.training.shard import Seal
 from fmstream.training.trials import has_stalled
 
 REFIT_WORK = 3e8  # Up to here, held-out rows are learned by training again on all rows.
-WILD_LOSS = 25  # A mean loss that no model short of divergence has: a constant's is below 1.
 
 
 @dataclass
@@ -55,8 +54,7 @@ class Position:
 
 
 def check_loss(learned: Learned, recipe: Recipe) -> None:
-    # Squared errors of a few outlying labels can be large for a step, but not for 100 times this.
-    if not learned.loss <= WILD_LOSS * max(learned.rows, 1) + 100 * WILD_LOSS:
+    if learned.is_wild:
         loss = learned.loss / max(learned.rows, 1)
         raise DivergedError(
             f"Training diverged: the loss reached {loss:.3g} at learning rate "

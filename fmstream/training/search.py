@@ -15,14 +15,19 @@ from fmstream.parallel import in_order
 from fmstream.progress import Progress
 from fmstream.training.census import Census
 from fmstream.training.recipe import Recipe, given_values
-from fmstream.training.trials import Bench, Outcome
+from fmstream.training.trials import Bench, Outcome, beats
 
 # Work is counted in updates of one feature's 16 factors.
 SAMPLE_WORK, SEARCH_WORK, ROW_WORK = 16e6, 2.4e9, 5
 MOST_TRIALS = 48
-STEPS = (4.0, 2.0)
+FIRST_STRIDE, STEPS = 3.0, (4.0, 2.0)
 LEAST_GAIN = 1e-4  # Of the loss, for a move to be made.
-FARTHEST = 300  # Times its default, in either direction.
+LEAST_ERRORS = 1.0  # Standard errors, or the search would fit the noise of a small sample.
+# How far a value may move from its default. Where a strong penalty has silenced the factors
+# their rate makes no difference, and must not drift to where another run would diverge.
+FARTHEST_RATE, FARTHEST_PENALTY = 8, 300
+
+Move = tuple[str, ...]  # Settings that change together.
 
 
 class Found(NamedTuple):
@@ -75,32 +80,42 @@ def search(
         budget = settings.tune_budget
         return spent < SEARCH_WORK * budget and len(tried) < MOST_TRIALS * budget
 
-    def moved(name: str, factor: float) -> Recipe:
-        value, default = float(f"{getattr(best, name) * factor:.3g}"), getattr(start, name)
-        within = default / FARTHEST <= value <= default * FARTHEST
-        return dataclasses.replace(best, **{name: value}) if within else best  # type: ignore[arg-type]
+    def moved(names: Move, factor: float) -> Recipe:
+        changes = {}
+        for name in names:
+            default, reach = (
+                getattr(start, name),
+                FARTHEST_RATE if "rate" in name else FARTHEST_PENALTY,
+            )
+            value = min(max(getattr(best, name) * factor, default / reach), default * reach)
+            changes[name] = float(f"{value:.3g}")
+        return dataclasses.replace(best, **changes)  # type: ignore[arg-type]
 
-    def improve(name: str, factors: tuple[float, float]) -> float | None:
-        """Try two moves side by side. Returns the factor of the one that won."""
+    def improve(move: Move, factors: tuple[float, float]) -> float | None:
+        """Try two steps side by side. Returns the factor of the one that won."""
         nonlocal best
         progress.stop_if_asked()
-        rivals = {moved(name, factor): factor for factor in factors}
+        rivals = {moved(move, factor): factor for factor in factors}
         new = [recipe for recipe in rivals if recipe not in tried]
         trial = functools.partial(bench.trial, hopeless=functools.partial(_hopeless, tried[best]))
         tried.update(zip(new, in_order(trial, new, min(threads, 2)), strict=True))
         winner = min(rivals, key=lambda recipe: tried[recipe].loss)
-        if not tried[winner].loss < tried[best].loss * (1 - LEAST_GAIN):
+        if not beats(tried[winner], tried[best], LEAST_ERRORS, LEAST_GAIN):
             return None
         best = winner
         return rivals[winner]
 
+    # A long first stride in all penalties crosses the plateau on which factors stay at zero.
+    penalties = tuple(name for name in names if "l2" in name)
+    improve(penalties, (FIRST_STRIDE, 1 / FIRST_STRIDE**2))
+    moves: list[Move] = [(name,) for name in names]
     for step in STEPS + (2**0.5,) * (settings.tune_budget > 1):
-        waiting = list(names)
+        waiting = list(moves)
         while waiting and affordable():
-            name = waiting.pop(0)
-            if factor := improve(name, (step, 1 / step)):
-                while affordable() and improve(name, (factor, factor**2)):
+            move = waiting.pop(0)
+            if factor := improve(move, (step, 1 / step)):
+                while affordable() and improve(move, (factor, factor**2)):
                     pass
                 # The others' best values may have moved with this one.
-                waiting += [other for other in names if other != name and other not in waiting]
+                waiting += [other for other in moves if other != move and other not in waiting]
     return Found(best, len(tried))

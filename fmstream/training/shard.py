@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fmstream.config import Settings
+from fmstream.config import Settings, UpdateSettings
 from fmstream.errors import DiskFullError
 from fmstream.features.encoder import Audit, encode_all
 from fmstream.kernels.blocks import LABEL, TAG, Block, draw_uniform
@@ -18,6 +18,7 @@ from fmstream.progress import Progress, log
 from fmstream.sources.dataset import Dataset
 from fmstream.system import in_units
 from fmstream.training.census import Census
+from fmstream.training.digest import RowDigest
 from fmstream.training.rows import Rows
 
 FILES_OF_WEIGHTS = 3  # A checkpoint, its successor and the best epoch may all be on disk.
@@ -39,7 +40,7 @@ class Shard:
         self._settings, self._folder, self._progress = settings, folder, progress
         self._seed = (settings.seed + 7919 * number) % 2**31
         self._limit = math.inf if settings.spill_limit is None else settings.spill_limit * 1e9
-        self._audit = Audit(settings.skip_bad_rows)
+        self._audit, self._digest = Audit(settings.skip_bad_rows), RowDigest()
         self.rows = Rows(self._training_blocks, design.schema, folder / "train")
         self.held: Rows | None = None
 
@@ -57,6 +58,8 @@ class Shard:
         )
         schema = self._design.schema
         for block in encode_all(self._dataset, schema, True, self._audit, lambda e: e.usable):
+            if isinstance(self._settings, UpdateSettings):
+                self._digest.add(block)
             block.column(TAG)[:] += self._draws(row, block.rows, 0)
             first, row = row, row + block.rows
             if keep < 1:
@@ -79,7 +82,7 @@ class Shard:
         self.rows.reuse(None)
         self.rows.fill(self._limit, observe)
         self._audit.report()
-        census.skipped = self._audit.skipped
+        census.skipped, census.digest, self._digest = self._audit.skipped, self._digest, RowDigest()
         if not self.rows.spill and self.rows.window_count > 1:
             self._announce_streaming(census)
         return census

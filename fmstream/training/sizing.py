@@ -27,7 +27,7 @@ BIN_SLOTS = 1 << (32 - BIN_SHIFT)
 UNIQUE_SHARE, UNIQUE_ROWS = 0.9, 1000
 MOST_PAIRED_FIELDS = 200
 # A store's table is for the years to come.
-GROWTH, GROWN_BITS, GROWN_FLOOR = 8, 22, 2000
+GROWTH, GROWN_BITS, GROWN_FLOOR = 4, 20, 2000
 
 
 def carries(settings: Settings) -> bool:
@@ -98,14 +98,9 @@ def distinct_features(design: Design, census: Census) -> NDArray[np.float64]:
     return counts
 
 
-def designed(
-    design: Design,
-    census: Census,
-    settings: Settings,
-    growing: bool = False,
-    fewest: int = FEWEST_BITS,
-) -> Design:
-    """Give each field its region. A table that is `growing` leaves room for ids yet to come."""
+def designed(design: Design, census: Census, settings: Settings) -> Design:
+    """Give each field its region."""
+    growing = settings.room_to_grow
     schema, counts = design.schema, distinct_features(design, census)
     fixed = np.zeros(len(counts), np.int64)
     reasons = {}
@@ -121,13 +116,7 @@ def designed(
             fixed[number] = 1
             reasons[field.name] = "; its ids hardly recur, so they share one slot"
     wanted = np.where(fixed, 0, counts)
-    bits = settings.bits or _fitting_bits(
-        design,
-        wanted.sum() * (GROWTH if growing else 1),
-        fixed.sum(),
-        settings,
-        GROWN_BITS if growing else fewest,
-    )
+    bits = settings.bits or _fitting_bits(design, wanted.sum(), fixed.sum(), settings)
     sizes = _regions(1 << bits, fixed, wanted + (GROWN_FLOOR if growing else 1))
     roles = [
         dataclasses.replace(r, reason=r.reason + reasons.get(r.column, "")) for r in schema.roles
@@ -143,13 +132,12 @@ def designed(
     )
 
 
-def _fitting_bits(
-    design: Design, hashed: float, fixed: int, settings: Settings, fewest: int
-) -> int:
+def _fitting_bits(design: Design, hashed: float, fixed: int, settings: Settings) -> int:
+    growth, fewest = (GROWTH, GROWN_BITS) if settings.room_to_grow else (1, FEWEST_BITS)
     slot_size = table_size(design, carries(settings)) // design.slots
     affordable = int(math.log2(MEMORY_SHARE * usable_memory() / slot_size))
-    roomy = max(fewest, math.ceil(math.log2(hashed / FULLEST + fixed + 1)))
-    return max(design.bits if fewest >= FEWEST_BITS else 1, min(roomy, affordable, MOST_BITS))
+    roomy = max(fewest, math.ceil(math.log2(growth * hashed / FULLEST + fixed + 1)))
+    return max(FEWEST_BITS, min(roomy, affordable, MOST_BITS))
 
 
 def _regions(slots: int, fixed: NDArray[np.int64], wanted: NDArray[np.float64]) -> tuple[int, ...]:

@@ -22,6 +22,7 @@ from fmstream.training.sizing import designed, outline
 
 PATIENCE = 2
 LEAST_GAIN = 5e-5  # Of the loss, for an epoch to count as progress.
+UNSTEADY = 1.5  # A mean training loss well above any constant's: too near to divergence to choose.
 ROLE_EPOCHS = 8
 CLEARLY = 3.0  # Standard errors.
 
@@ -63,7 +64,9 @@ class Bench:
         best = Outcome([], np.zeros(self.valid.rows), math.inf)
         for epoch in range(self.epochs):
             walk = Pass.of(epoch, recipe.seed, self.shuffle, negatives_kept=self.negatives_kept[0])
-            learner.learn(self.train, walk.order(self.train, 0), walk)
+            learned = learner.learn(self.train, walk.order(self.train, 0), walk)
+            if not learned.loss < UNSTEADY * learned.rows:
+                return Outcome([*best.losses, math.inf], best.row_losses, math.inf)
             scores = learner.table.scorer.scores(self.valid)
             with np.errstate(all="ignore"):
                 scored = Scored.of(self.valid, scores, self.negatives_kept[1])
@@ -114,12 +117,12 @@ class Bench:
         )
 
 
-def clearly_better(rival: Outcome, incumbent: Outcome) -> bool:
+def beats(rival: Outcome, incumbent: Outcome, errors: float, gain: float) -> bool:
+    """By `gain` of the loss, and by so many standard errors of the rows' paired differences."""
+    if not rival.loss < incumbent.loss * (1 - gain):
+        return False
     gains = incumbent.row_losses - rival.row_losses
-    return bool(
-        gains.mean() > CLEARLY * gains.std() / math.sqrt(len(gains))
-        and rival.loss < 0.999 * incumbent.loss
-    )
+    return math.isinf(incumbent.loss) or gains.mean() > errors * gains.std() / len(gains) ** 0.5
 
 
 def referee(
@@ -145,6 +148,6 @@ def referee(
             return bench.compacted().trial(default_recipe(design, census, plain))
 
         first, *others = in_order(outcome, [incumbent, *rivals], threads)
-        return [bool(first and other and clearly_better(other, first)) for other in others]
+        return [bool(first and other and beats(other, first, CLEARLY, 1e-3)) for other in others]
 
     return judge

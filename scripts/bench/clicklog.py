@@ -22,12 +22,16 @@ _EFFECTS = np.random.default_rng(0).standard_normal((1 << 16, 1 + PLANTED_RANK),
 
 def _mixed(ids: np.ndarray, column: int) -> np.ndarray:
     word = (ids.astype(np.uint64) + np.uint64(column + 1 << 32)) * np.uint64(0x9E3779B97F4A7C15)
-    return ((word ^ word >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(32)).astype(">u4")
+    return ((word ^ word >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(32)).astype(
+        ">u4"
+    )
 
 
 def zipf_ids(random: np.random.Generator, count: int, size: int) -> np.ndarray:
     power = 1 - ZIPF
-    return ((1 + random.random(count) * ((size + 1.0) ** power - 1)) ** (1 / power)).astype(np.int64) - 1
+    return ((1 + random.random(count) * ((size + 1.0) ** power - 1)) ** (1 / power)).astype(
+        np.int64
+    ) - 1
 
 
 def table(random: np.random.Generator, rows: int, counts: int = 13, ids: int = 26) -> pa.Table:

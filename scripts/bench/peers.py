@@ -30,7 +30,10 @@ def write_text(path: Path, form: str, labels: Any, columns: list[Any]) -> None:
     else:
         prefixes = [f"{field}:" if form == "libffm" else "" for field in range(len(columns))]
         join = pc.binary_join_element_wise
-        cells = [text(labels), *(join(p, text(c), ":1", "") for p, c in zip(prefixes, columns, strict=True))]
+        cells = [
+            text(labels),
+            *(join(p, text(c), ":1", "") for p, c in zip(prefixes, columns, strict=True)),
+        ]
     with path.open("a") as file:
         file.write("\n".join([*pc.binary_join_element_wise(*cells, " ").to_pylist(), ""]))
 
@@ -44,7 +47,9 @@ def _xlearn(kind: str) -> Any:
     return model
 
 
-def xlearn_train(kind: str, train: str, model: str, options: dict[str, Any], valid: str = "") -> None:
+def xlearn_train(
+    kind: str, train: str, model: str, options: dict[str, Any], valid: str = ""
+) -> None:
     learner = _xlearn(kind)
     learner.setTrain(train)
     if valid:
@@ -67,5 +72,9 @@ def vw(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    tools: dict[str, Any] = {"xlearn-train": xlearn_train, "xlearn-predict": xlearn_predict, "vw": vw}
+    tools: dict[str, Any] = {
+        "xlearn-train": xlearn_train,
+        "xlearn-predict": xlearn_predict,
+        "vw": vw,
+    }
     tools[sys.argv[1]](**json.loads(sys.argv[2]))

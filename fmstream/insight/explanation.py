@@ -1,0 +1,171 @@
+"""Which columns and pairs matter, by their real names."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fmstream.errors import DataError, UsageError
+from fmstream.features.cells import overlook
+from fmstream.features.encoder import Audit, Encoded, encode, encode_all
+from fmstream.features.ids import id_codes
+from fmstream.features.lists import pairs_of, tags_of
+from fmstream.features.schema import Field, Schema
+from fmstream.insight.terms import Features, terms
+from fmstream.kernels.blocks import CODE, ENTRY_COUNT, FIELD
+from fmstream.model.prediction import as_read
+from fmstream.model.saved import SavedModel
+from fmstream.sources.batch import Batch, key_of
+from fmstream.sources.dataset import Dataset
+
+MOST_FEATURES = 1000  # In a row. Its pairs are listed one by one.
+SAMPLE_ROWS, SAMPLE_PAIRS, PAIRS_AT_ONCE = 10_000, 2e7, 1e6
+MOST_PAIRS = 1000  # Of columns, in a report.
+
+
+def _column_of(field: Field) -> str:
+    return field.name if field.kind == "cross" else field.columns[0]
+
+
+def importance(model: SavedModel, chunks: Iterable[Features]) -> dict[str, Any]:
+    """A term's importance is its standard deviation over the rows."""
+    fields = model.design.schema.fields
+    names = list(dict.fromkeys(map(_column_of, fields)))
+    belongs = np.eye(len(names))[[names.index(_column_of(field)) for field in fields]]
+    # Each column's terms alone on the diagonal, pairs above it, and a last row of totals.
+    rows, sums = 0, np.zeros((2, len(names) + 1, len(names)))
+    for features in chunks:
+        linear, pairs = terms(model, features)
+        member = belongs[features.fields]
+        met = member.swapaxes(1, 2) @ pairs @ member
+        alone = (linear[:, :, None] * member).sum(axis=1) + met.diagonal(axis1=1, axis2=2)
+        met = np.triu(met + met.swapaxes(1, 2), 1)
+        totals = alone + met.sum(axis=1) + met.sum(axis=2)
+        values = np.concatenate(
+            [met + alone[:, None] * np.eye(len(names)), totals[:, None]], axis=1
+        )
+        rows, sums = (
+            rows + len(values),
+            sums + np.stack([values.sum(axis=0), (values**2).sum(axis=0)]),
+        )
+    if not rows:
+        raise DataError(f"There are no rows to explain with at most {MOST_FEATURES:,} features.")
+    spread = np.sqrt(np.maximum(sums[1] / rows - (sums[0] / rows) ** 2, 0)).tolist()
+    columns = [
+        {"column": name, "importance": spread[-1][n], "alone": spread[n][n]}
+        for n, name in enumerate(names)
+    ]
+    met_columns = [
+        {"columns": [names[one], names[other]], "importance": spread[one][other]}
+        for one, other in itertools.combinations(range(len(names)), 2)
+        if spread[one][other]
+    ]
+
+    def ranked(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return sorted(entries, key=lambda entry: -entry["importance"])
+
+    return {"rows": rows, "columns": ranked(columns), "pairs": ranked(met_columns)[:MOST_PAIRS]}
+
+
+def _rows_for(pairs: float, features: int) -> int:
+    return max(1, int(pairs / max(features, 1) ** 2))
+
+
+def overall(model: SavedModel, dataset: Dataset | None) -> dict[str, Any]:
+    """From a sample of the data or, without data, from rows drawn by the model's own counts."""
+    design, fields = model.design, len(model.design.schema.fields)
+    rows = min(SAMPLE_ROWS, max(100, _rows_for(SAMPLE_PAIRS, fields)))
+    if dataset is None:
+        drawn, step = Features.imagined(model, rows), _rows_for(PAIRS_AT_ONCE, fields)
+        parts = (
+            Features(*(array[at : at + step] for array in drawn)) for at in range(0, rows, step)
+        )
+        return importance(model, parts)
+
+    def chunks() -> Iterator[Features]:
+        schema, audit = (
+            as_read(design.schema, dataset),
+            Audit(dataset.request.reading.skip_bad_rows),
+        )
+        for batch in dataset.sample(schema.keys(False), rows)[0]:
+            encoded = encode(schema, batch, False)
+            audit.review(encoded.findings)
+            block = encoded.usable
+            block = block.where(block.records[:, ENTRY_COUNT] + schema.dense <= MOST_FEATURES)
+            step = _rows_for(PAIRS_AT_ONCE, max(block.longest, fields))
+            yield from (
+                Features.of(design, block.part(at, at + step)) for at in range(0, block.rows, step)
+            )
+
+    return importance(model, chunks())
+
+
+def _text(cell: pa.Scalar) -> str:
+    value = cell.as_py()
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return "(missing)" if value is None or value != value else str(value).strip(" ")
+
+
+def _feature_names(schema: Schema, encoded: Encoded) -> list[str]:
+    """`field=value` for each feature of a one-row batch."""
+    cells, fields = encoded.batch.columns, {field.name: field for field in schema.fields}
+
+    def whole(field: Field) -> str:
+        parts = [fields[name] for name in field.columns] if field.kind == "cross" else [field]
+        return ":".join(_text(cells[part.key][0]) for part in parts)
+
+    def items(field: Field) -> dict[int, str]:
+        arrays = [cells[key_of(name)] for name in field.columns if field.kind != "cross"]
+        if field.kind not in ("tags", "sparse"):
+            return {}
+        names = (
+            tags_of(arrays[0], field.separator) if field.kind == "tags" else pairs_of(*arrays)
+        ).names
+        return dict(
+            zip(id_codes(names, field.seed, overlook).tolist(), map(_text, names), strict=True)
+        )
+
+    known = [(field.name, items(field), whole(field)) for field in schema.fields]
+    found = [
+        *((n, -1) for n in range(schema.dense)),
+        *encoded.block.entries[:, [FIELD, CODE]].tolist(),
+    ]
+    return [f"{known[n][0]}={known[n][1].get(code, known[n][2])}" for n, code in found]
+
+
+def _find_row(dataset: Dataset, schema: Schema, row: int) -> Batch:
+    seen, audit = 0, Audit(dataset.request.reading.skip_bad_rows)
+    for batch in encode_all(dataset, schema, False, audit, lambda encoded: encoded.batch):
+        if 0 <= row - seen < batch.rows:
+            return batch.take(np.array([row - seen]))
+        seen += batch.rows
+    raise UsageError(f"--row {row}: the data has {seen:,} rows, counted from 0.")
+
+
+def of_row(model: SavedModel, dataset: Dataset, row: int) -> dict[str, Any]:
+    """The bias and the contributions add up to the score."""
+    design, schema = model.design, as_read(model.design.schema, dataset)
+    encoded = encode(schema, _find_row(dataset, schema, row), False)
+    Audit(0).review(encoded.findings)
+    if encoded.block.longest > MOST_FEATURES:
+        raise DataError(
+            f"Row {row} has more than the {MOST_FEATURES:,} features that explain takes."
+        )
+    names = _feature_names(schema, encoded)
+    (linear,), (pairs,) = terms(model, Features.of(design, encoded.block))
+    parts = [([name], value) for name, value in zip(names, linear.tolist(), strict=True)]
+    parts += [([names[i], names[j]], float(pairs[i, j])) for i, j in np.argwhere(pairs)]
+    score = float(model.scorer.scores(encoded.block)[0])
+    return {
+        "row": row,
+        "prediction": model.scorer.link(score),
+        "score": score,
+        "bias": model.scorer.finish(0.0),
+        "contributions": [
+            {"features": features, "contribution": value}
+            for features, value in sorted(parts, key=lambda part: -abs(part[1]))
+        ],
+    }

@@ -1,0 +1,1 @@
+"""Nightly retraining: the ledger, the data checks, the gate and the store."""

@@ -1,0 +1,173 @@
+"""Hold a new partition against recent ones, before anything is learned from it.
+
+A gate compares two models on the same rows, so it cannot see a fault that is in all the rows.
+Every bound here is the range of recent history, widened by a margin and by sampling noise.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import mmh3
+import numpy as np
+
+from fmstream.kernels.blocks import CODE, FIELD, HEADER, Block
+from fmstream.kernels.optimizers import COUNT
+from fmstream.model.metrics import Metrics, Scored
+from fmstream.model.table import Table
+from fmstream.training.census import Census
+from fmstream.training.recipe import true_mean
+
+Profile = dict[str, Any]
+
+SAMPLE_ROWS, HISTORY, SETTLED = 30_000, 14, 3
+ERRORS = 4  # Standard errors.
+ROW_FACTOR, LABEL_MARGIN, SHARE_MARGIN, LOSS_FACTOR, LEAST_SKILL = 5, 0.5, 0.25, 1.5, 0.15
+
+
+def model_view(table: Table, sample: Block, negatives_kept: float) -> Profile:
+    """How the rows look to a model that has not learned them."""
+    design, unseen = table.design, {}
+    for number, field in enumerate(design.schema.fields):
+        if field.hashed:
+            entries = sample.entries[sample.entries[:, FIELD] == number]
+            codes = sample.records[:, HEADER + number] if field.dense else entries[:, CODE]
+            if len(codes) and np.ptp(codes):  # One new value, such as a new month, says nothing.
+                unseen[field.name] = float(
+                    (table.heads[design.slots_of(number, codes), COUNT] == 0).mean()
+                )
+    scored, metrics = (
+        Scored.of(sample, table.scorer.scores(sample), negatives_kept),
+        Metrics(design.loss, 1),
+    )
+    metrics.add(scored)
+    constant, varied = metrics.constant_loss(), np.ptp(scored.labels) and np.ptp(scored.scores)
+    return {
+        "unseen": unseen,
+        "loss": scored.loss(design.binary),
+        "relative_loss": scored.loss(design.binary) / constant if varied else None,
+        "skill": float(np.corrcoef(scored.scores, scored.labels)[0, 1]) if varied else None,
+    }
+
+
+def profile_of(
+    table: Table, census: Census, sample: Block, negatives_kept: float, trained: bool
+) -> Profile:
+    schema, mean = table.design.schema, true_mean(census, negatives_kept)
+    missing = {}
+    for number, field in enumerate(schema.fields):
+        if field.dense and field.kind != "cross":
+            code = mmh3.hash(b"", field.seed, signed=False) if field.hashed else 0
+            missing[field.name] = float((sample.records[:, HEADER + number] == code).mean())
+        elif not field.dense:
+            rows = np.flatnonzero(sample.entries[:, FIELD] == number)
+            missing[field.name] = (
+                1 - len(np.unique(sample.starts.searchsorted(rows, "right"))) / sample.rows
+            )
+    if table.design.binary:
+        rows, share = census.rows, (census.mean * census.rows + 0.5) / (census.rows + 1)
+        level = math.log(share / (1 - share) * negatives_kept)
+        error = (rows * share * (1 - share)) ** -0.5
+        whole = rows * (census.mean + (1 - census.mean) / negatives_kept)
+    else:
+        scale = table.design.label_scale
+        level, error, whole = (
+            mean / scale,
+            (census.variance / census.rows) ** 0.5 / scale,
+            census.rows,
+        )
+    facts = {
+        "rows": round(whole),
+        "sampled": sample.rows,
+        "mean": mean,
+        "level": level,
+        "error": error,
+    }
+    return (
+        facts
+        | {"missing": missing}
+        | (model_view(table, sample, negatives_kept) if trained else {})
+    )
+
+
+def recent(profiles: list[Profile]) -> list[Profile]:
+    """The last ones, since the last change that the user accepted."""
+    start = max((place for place, p in enumerate(profiles) if p.get("accepted")), default=0)
+    return profiles[start:][-HISTORY:]
+
+
+def faults(new: Profile, history: list[Profile], whole: bool, dated: bool) -> list[str]:
+    """`whole` is false for late files, whose number of rows says nothing."""
+    counts = [profile["rows"] for profile in history if not profile.get("late")]
+    return [
+        *(_row_faults(new["rows"], counts, dated) if whole and counts else ()),
+        *_label_faults(new, history),
+        *_missing_faults(new, history),
+        *_unseen_faults(new, history),
+        *_loss_faults(new, history),
+    ]
+
+
+def _row_faults(rows: int, counts: list[int], dated: bool) -> Iterator[str]:
+    settled = len(counts) >= SETTLED  # A log's first day is often a part of one.
+    if ((settled or dated) and rows * ROW_FACTOR < min(counts)) or (
+        settled and rows > ROW_FACTOR * max(counts)
+    ):
+        yield f"its row count is {rows:,}, against {min(counts):,} to {max(counts):,} lately"
+
+
+def _label_faults(new: Profile, history: list[Profile]) -> Iterator[str]:
+    if not history:
+        return
+    gaps = [new["level"] - old["level"] for old in history]
+    allowed = [LABEL_MARGIN + ERRORS * math.hypot(new["error"], old["error"]) for old in history]
+    typical = int(np.argmin(allowed))
+    outside = min(gaps) > LABEL_MARGIN or max(gaps) < -LABEL_MARGIN
+    if outside and abs(gaps[typical]) > allowed[typical]:
+        means = [old["mean"] for old in history]
+        yield f"its label rate is {new['mean']:.4g}, against {min(means):.4g} to {max(means):.4g} lately"
+
+
+def _share_noise(new: Profile) -> float:
+    return float(ERRORS * 0.5 / new["sampled"] ** 0.5)
+
+
+def _missing_faults(new: Profile, history: list[Profile]) -> Iterator[str]:
+    margin = SHARE_MARGIN + _share_noise(new)
+    for name, share in new["missing"].items() if history else ():
+        shares = [old["missing"][name] for old in history]
+        if not min(shares) - margin <= share <= max(shares) + margin:
+            yield f"column '{name}' is missing in {share:.0%} of rows, against {min(shares):.0%} to {max(shares):.0%} lately"
+
+
+def _unseen_faults(new: Profile, history: list[Profile]) -> Iterator[str]:
+    for name, share in new.get("unseen", {}).items():
+        shares = [old["unseen"][name] for old in history if name in old.get("unseen", {})]
+        if shares:
+            # Ids turn over from day to day. Until history shows how fast, only a clean break counts.
+            usual = max(shares) if len(shares) < SETTLED else float(np.median(shares))
+            part = 0.9 if len(shares) < SETTLED else 0.75
+            margin = max(SHARE_MARGIN, part * (1 - usual), _share_noise(new))
+            if share > usual + margin:
+                yield (
+                    f"{share:.0%} of the values in column '{name}' were never seen, against "
+                    f"{usual:.0%} lately: has their format changed?"
+                )
+
+
+def _loss_faults(new: Profile, history: list[Profile]) -> Iterator[str]:
+    past = [old for old in history if old.get("skill") is not None]
+    if new.get("skill") is None or not past:
+        return
+    noise = ERRORS / new["sampled"] ** 0.5
+    skill, loss = (
+        float(np.median([old[key] for old in past])) for key in ("skill", "relative_loss")
+    )
+    lost_skill = new["skill"] < min(LEAST_SKILL * skill, skill - 2 * noise)
+    if lost_skill or new["relative_loss"] > LOSS_FACTOR * max(loss, 0.5) * (
+        1 + noise + ERRORS * new["error"]
+    ):
+        yield (
+            f"the live model's loss on it is {new['relative_loss']:.2f} of a constant's, against "
+            f"{loss:.2f} lately: {'are its labels flipped?' if new['skill'] < -noise else 'are its labels right?'}"
+        )

@@ -1,0 +1,57 @@
+"""Compare a candidate with the live model, on rows that neither has learned."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fmstream.kernels.blocks import Block
+from fmstream.model.metrics import Scored
+from fmstream.model.scorer import Scorer
+
+ERRORS = 3  # Standard errors.
+CALIBRATION_MARGIN = 0.1  # Of the mean label; for squared loss, of the labels' deviation.
+
+
+def _mean_and_error(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    shares = weights / weights.sum()
+    mean = float((shares * values).sum())
+    return mean, math.sqrt(((shares * (values - mean)) ** 2).sum())
+
+
+def judge(
+    candidate: Scorer, live: Scorer, rows: Block, negatives_kept: float, tolerance: float
+) -> tuple[dict[str, Any], list[str]]:
+    """The figures, and the reasons to reject the candidate. No reasons means that it passes."""
+    design, reasons = candidate.design, []
+    ours, theirs = (
+        Scored.of(rows, model.scores(rows), negatives_kept) for model in (candidate, live)
+    )
+    loss, live_loss = ours.loss(design.binary), theirs.loss(design.binary)
+    base, _ = _mean_and_error(theirs.losses(design.binary), ours.weights)
+    excess, error = _mean_and_error(
+        ours.losses(design.binary) - theirs.losses(design.binary), ours.weights
+    )
+    if not excess <= tolerance * base * (1 if design.binary else 2) + ERRORS * error:
+        reasons.append(f"its loss is {loss:.5f}, against {live_loss:.5f} for the live model")
+
+    observed, _ = _mean_and_error(ours.labels, ours.weights)
+    (bias, error), (live_bias, _) = (
+        _mean_and_error(candidate.link(scored.scores) - scored.labels, ours.weights)
+        for scored in (ours, theirs)
+    )
+    if design.binary:  # A few clicks say little, whatever their sample variance says.
+        error = max(error, math.sqrt((observed + bias) / rows.rows * negatives_kept))
+    margin = CALIBRATION_MARGIN * (observed if design.binary else design.label_scale)
+    if abs(bias) > max(margin + ERRORS * error, abs(live_bias) + margin / 2):
+        reasons.append(
+            f"it predicts {observed + bias:.4g} on average where {observed:.4g} is observed"
+        )
+    figures = {
+        "rows": rows.rows,
+        "loss": loss,
+        "live_loss": live_loss,
+        "calibration": 1 + bias / observed if observed else None,
+        "live_calibration": 1 + live_bias / observed if observed else None,
+    }
+    return figures, reasons

@@ -1,0 +1,228 @@
+"""`update`: plan, learn, gate and publish."""
+
+import contextlib
+import dataclasses
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from fmstream.config import UpdateSettings
+from fmstream.errors import (
+    DamagedError,
+    DivergedError,
+    RefusedError,
+    RejectedError,
+    StaleError,
+    UsageError,
+)
+from fmstream.files import locked
+from fmstream.model.saved import SavedModel
+from fmstream.model.table import Table
+from fmstream.model.tensors import TensorFile
+from fmstream.progress import Progress
+from fmstream.retraining import gate, versions
+from fmstream.retraining.candidate import Candidate, Journal
+from fmstream.retraining.founding import found
+from fmstream.retraining.ledger import Task, outcome, plan_update
+from fmstream.retraining.partitions import marks_of, partitions_of, seconds_of
+from fmstream.retraining.store import Store
+from fmstream.sources.dataset import Dataset, Piece
+from fmstream.sources.inputs import Data, files_at, locations_of, with_threads
+from fmstream.sources.listing import select
+from fmstream.training.checkpoints import CHECKPOINT_FILE
+from fmstream.training.engines import open_engines
+from fmstream.training.job import request_for_training, spill_folder
+from fmstream.training.preparation import inherited
+from fmstream.training.recipe import Recipe, fresh_table
+
+Report = dict[str, Any]
+REBUILD = "A store keeps its first features; docs/cron.md says how to rebuild one."
+
+
+def update(
+    data: Data,
+    folder: Path,
+    settings: UpdateSettings,
+    dry_run: bool,
+    accept: Sequence[str],
+    progress: Progress,
+) -> Report:
+    locations = locations_of(data)
+    if locations is None or "-" in locations:
+        raise UsageError("update keeps a ledger of files, so it needs paths and not a stream.")
+    if settings.valid:
+        raise UsageError("update validates on the newest rows, and takes no --valid.")
+    max_age = seconds_of(settings, "max_age") if settings.max_age else None
+    settings = dataclasses.replace(with_threads(settings), room_to_grow=True)
+    with contextlib.nullcontext() if dry_run else locked(folder):
+        store = Store.open(folder)
+        if not dry_run:
+            store.settle()
+        files = {
+            file.path: file
+            for location in locations
+            for file in files_at(location, store.live is None)
+        }
+        partitions = partitions_of(select([*files.values()], settings.where))
+        accept = [accept] if isinstance(accept, str) else accept
+        tasks, others = plan_update(partitions, store, settings, accept, time.time())
+        report: Report = {
+            "verdict": "nothing new",
+            "partitions": [],
+            "problems": [],
+            "exit_code": 0,
+        }
+        if dry_run:
+            report |= {
+                "verdict": "dry run",
+                "partitions": [outcome(t.partition, t.status) for t in tasks],
+            }
+        elif tasks:
+            report |= _run(store, tasks, settings, progress)
+    handled = {partition["partition"] for partition in report["partitions"]}
+    report["partitions"] += [other for other in others if other["partition"] not in handled]
+
+    def alarm(code: int, problem: str) -> None:
+        report["problems"], report["exit_code"] = (
+            [*report["problems"], problem],
+            report["exit_code"] or code,
+        )
+
+    if not store.live and not dry_run and not report["exit_code"]:
+        causes = "; ".join(f"{other['partition']}: {other['reason']}" for other in others[:3])
+        alarm(
+            StaleError.exit_code, f"The store has no model yet, as no partition is ready. {causes}"
+        )
+    if (
+        store.live
+        and max_age is not None
+        and (age := time.time() - store.versions[-1]["published"]) > max_age
+    ):
+        alarm(
+            StaleError.exit_code,
+            f"The live model is {age / 3600:.1f} hours old, past --max-age {settings.max_age}.",
+        )
+    return report | {"live": store.live}
+
+
+def _plan_digests(store: Store, tasks: list[Task], settings: UpdateSettings) -> list[str]:
+    learning = (settings.half_life, settings.expire_after, settings.tolerance)
+    run = (store.live, store.last_version, settings.that_shape_the_model(), learning)
+    parts = [run, *((marks_of(task.files), task.accepted) for task in tasks)]
+    return [xxhash.xxh3_64_hexdigest(repr(part).encode()) for part in parts]
+
+
+def _resumed(store: Store, plan: list[str]) -> tuple[Table, Journal] | None:
+    """The checkpoint, if this run begins as the one that left it did."""
+    with contextlib.suppress(FileNotFoundError, DamagedError):
+        file = TensorFile(store.folder / CHECKPOINT_FILE)
+        if file.about["plan"] == plan[: len(file.about["plan"])]:
+            journal = Journal.from_json(file.about["journal"])
+            return Table.load(file, journal.recipe.carries), journal
+    return None
+
+
+def _run(store: Store, tasks: list[Task], settings: UpdateSettings, progress: Progress) -> Report:
+    plan = _plan_digests(store, tasks, settings)
+    if store.rejected and store.rejected["plan"] == plan:
+        return dict(store.rejected["report"])
+    source = store.model_path(store.live) if store.live else settings.warm_start
+    parent = SavedModel(source) if source else None
+    design = parent and inherited(parent, settings, REBUILD)
+    dataset = Dataset(
+        [Piece(file) for task in tasks for file in task.files],
+        request_for_training(design, settings),
+    )
+    scratch = spill_folder(store.folder, settings)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(progress.catching_signals())
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        engines = stack.enter_context(open_engines(settings, progress))
+        held = None
+        if resumed := _resumed(store, plan):
+            table, journal = resumed
+        elif parent and design:
+            training = parent.file.about["training"]
+            recipe = Recipe(**training["recipe"]).following(settings)
+            table, journal = (
+                Table.load(parent.file, recipe.carries),
+                Journal(recipe, training.get("day"), True),
+            )
+            table.design, held = design, versions.held_rows(store)
+        else:
+            table, recipe = found(tasks, dataset, engines, settings, scratch, progress)
+            journal = Journal(recipe, None, False)
+        candidate = Candidate(
+            table, journal, held, store, dataset, engines, settings, scratch, progress
+        )
+        try:
+            candidate.learn(tasks, plan)
+        except DivergedError:
+            (store.folder / CHECKPOINT_FILE).unlink(missing_ok=True)
+            raise
+        report = _conclude(candidate, parent, tasks, plan)
+    (store.folder / CHECKPOINT_FILE).unlink(missing_ok=True)
+    return report
+
+
+def _conclude(
+    candidate: Candidate, parent: SavedModel | None, tasks: list[Task], plan: list[str]
+) -> Report:
+    """Gate the candidate, and commit what came of the run."""
+    store, journal, table, held = (
+        candidate.store,
+        candidate.journal,
+        candidate.table,
+        candidate.held,
+    )
+    learned = [entry for entry in journal.entries if entry.digest is not None]
+    problems = [f"Set aside {aside.name}: {aside.reason}" for aside in journal.aside.values()]
+    report: Report = {"partitions": journal.outcomes, "gate": None}
+    verdict, code, reasons = (
+        "refused" if problems else "nothing new",
+        RefusedError.exit_code * bool(problems),
+        [],
+    )
+    if learned and held:
+        # A first model must at least match a constant.
+        rival = parent or fresh_table(
+            table.design, journal.recipe, (learned[-1].profile or {})["mean"]
+        )
+        tolerance = candidate.settings.tolerance
+        report["gate"], reasons = gate.judge(
+            table.scorer, rival.scorer, held.rows, held.negatives_kept, tolerance
+        )
+    if reasons:
+        verdict, code = "rejected", RejectedError.exit_code
+        problems.append(
+            f"The gate rejected the candidate: {'; '.join(reasons)}. The next update tries its data again."
+        )
+        report["partitions"] = [
+            o | {"status": "not learned"} if o["status"] == "learned" else o
+            for o in journal.outcomes
+        ]
+    elif learned:
+        verdict = "published"
+        with candidate.progress.phase("saving"):
+            report["occupancy"] = versions.write(candidate, parent)
+    rewritten = {task.partition.key for task in tasks if task.replaces}
+    store.enter(
+        [entry for entry in journal.entries if entry.version <= store.last_version], rewritten
+    )
+    store.aside |= journal.aside
+    report |= {"verdict": verdict, "problems": problems, "exit_code": code}
+    store.rejected = {"plan": plan, "report": report} if reasons else None
+    if learned or problems:
+        facts = {
+            "rows": sum(entry.rows for entry in learned),
+            "learned": [entry.name for entry in learned],
+        }
+        version = store.live if verdict == "published" else None
+        store.record(verdict, version=version, gate=report["gate"], problems=problems, **facts)
+    if journal.entries or problems:
+        store.commit()
+    return dict(report)

@@ -104,7 +104,7 @@ class Settings(Reading):
     epochs: int | None = option(None, "N", "The most passes. Default: 50, or 3 unvalidated.", low=1)
     valid: Names = option((), "DATA", "Validation data, which is never learned.")
     holdout: float | None = option(
-        None, "SHARE", "Rows to validate on. Default: 0.1, at most 200,000 rows.", 0, 0.9
+        None, "SHARE", "Rows to validate on. Default: 0.1, or 0.25 of small data; at most 200,000 rows.", 0, 0.9
     )
     learning_rate: float | None = option(None, "RATE", "Default: searched.", positive=True)
     l2: float | None = option(None, "PENALTY", "Default: searched.", low=0)

@@ -217,12 +217,19 @@ def _fwfm(shape: Shape, read: Reader) -> Family:
         step = rate / (f32(1) + weights.meets[accumulator]) ** HALF
         squares = splat(0, row)
         for group in range(groups):
+            meets = load(weights.meets, group * row, row)
+            squares += meets * meets
+        # Held to a mean square of one, or the matrix would grow to undo the factors' penalty.
+        excess = f32(1) - max(f32(1), (total(squares) - f32(groups)) * per_pair) ** -HALF
+        squares = splat(0, row)
+        for group in range(groups):
             dots = splat(0, row)
             for factor in range(rank):
                 dots += load(pulls, transposed + factor * row, row) * sums[group * rank + factor]
             gradient = (dots - between(dots, group, group + 1)) * slope
             squares += gradient * gradient
             meets = load(weights.meets, group * row, row)
+            meets -= (meets - between(meets, group, group + 1)) * excess
             store(weights.meets, group * row, meets - gradient * step)
         weights.meets[accumulator] += total(squares) * per_pair
 

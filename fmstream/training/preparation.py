@@ -23,11 +23,12 @@ from fmstream.training.engine import Engine
 from fmstream.training.leaks import leak_warnings
 from fmstream.training.learner import Pass, lanes_for
 from fmstream.training.recipe import Recipe, default_recipe, fresh_table, true_mean
-from fmstream.training.run import Plan, negatives_kept
+from fmstream.training.run import REFIT_WORK, Plan, negatives_kept
 from fmstream.training.sizing import collision_shares, designed, distinct_features, outline
 from fmstream.training.trials import Bench, referee
 
 HOLDOUT_SHARE, MOST_HELD, FEWEST_HELD = 0.1, 200_000, 30
+REFIT_SHARE = 0.25  # Small data needs more rows to judge by, and gets them back in the refit.
 MOST_EPOCHS, UNVALIDATED_EPOCHS = 50, 3
 LEAK_ROWS = 8000
 
@@ -90,10 +91,12 @@ def table_notes(design: Design, counts: np.ndarray) -> dict[str, Any]:
     }
 
 
-def holdout_cutoff(census: Census, share: float | None) -> float | None:
+def holdout_cutoff(
+    census: Census, share: float | None, usual: float = HOLDOUT_SHARE
+) -> float | None:
     """None if no rows are held out: none were asked for, or there are too few to judge by."""
     if share is None:
-        share = min(HOLDOUT_SHARE, MOST_HELD / census.rows)
+        share = min(usual, MOST_HELD / census.rows)
     cutoff = census.cutoff(share)
     held = np.count_nonzero(census.tags >= cutoff)
     return cutoff if held * census.tag_step >= FEWEST_HELD and held < len(census.tags) else None
@@ -187,7 +190,9 @@ def prepare(
 ) -> tuple[Design, Plan]:
     census = surveyed(engine, dataset, progress)
     design = design if parent else designed(design, census, settings)
-    cutoff = None if settings.valid else holdout_cutoff(census, settings.holdout)
+    epoch_work = census.rows * search.work_per_row(design, census)
+    usual = REFIT_SHARE if epoch_work <= REFIT_WORK else HOLDOUT_SHARE
+    cutoff = None if settings.valid else holdout_cutoff(census, settings.holdout, usual)
     with progress.phase("validation"):
         held = engine.hold_out(cutoff or 0.0) if settings.valid or cutoff is not None else 0
     if settings.valid and not held:
@@ -231,7 +236,7 @@ def prepare(
         cutoff=cutoff,
         mean=true_mean(census, negatives_kept(settings)[0]),
         lanes=lanes_for(design, found.recipe, census, dataset.threads),
-        epoch_work=census.rows * search.work_per_row(design, census),
+        epoch_work=epoch_work,
         seals=engine.seals,
         notes=notes,
     )

@@ -70,10 +70,12 @@ def default_recipe(design: Design, census: Census, settings: Settings) -> Recipe
     rate = 1 / math.sqrt(steps) * (1 if OPTIMIZERS[settings.optimizer].adaptive else 0.1)
     # Gradients shrink with the variance of a rare label, and penalties must shrink with them.
     strength = min(1.0, 6 * census.variance) if design.binary else 1.0
+    # With few rows for each feature, factors would overfit before the linear weights had settled.
+    evidence = min(1.0, census.rows / (25_000 * features)) ** 0.25
     recipe = Recipe(
         optimizer=settings.optimizer,
         seed=settings.seed,
-        learning_rate=_rounded(0.25 * rate),
+        learning_rate=_rounded(0.25 * rate * evidence),
         linear_learning_rate=_rounded(0.8 * rate),
         l2=_rounded(0.28 * features ** (1 / 3) * strength),
         linear_l2=_rounded(0.5 * strength),

@@ -22,7 +22,7 @@ from fmstream.training.recipe import Recipe, fresh_table
 from fmstream.training.shard import Seal
 from fmstream.training.trials import has_stalled
 
-REFIT_WORK = 3e8  # Up to here, held-out rows are learned by training again on all rows.
+REFIT_WORK = 2e7  # Up to this much an epoch, held-out rows are learned by training again on all.
 
 
 @dataclass
@@ -39,6 +39,10 @@ class Plan:
     epoch_work: float
     seals: list[Seal]
     notes: dict[str, Any]  # For the model's record.
+
+    @property
+    def refits(self) -> bool:
+        return self.cutoff is not None and self.epoch_work <= REFIT_WORK
 
 
 @dataclass
@@ -193,7 +197,7 @@ class Run:
                 at.best_epoch = at.epoch
                 constant = metrics.constant_loss(plan.mean)
                 at.best = {"metrics": summary, "curve": metrics.curve(), "constant": constant}
-                if not last and not self._refits(at.epoch):
+                if not last and not plan.refits:
                     with self.progress.phase("checkpoints"):
                         self.engine.table().save(self._best_file(at.epoch), {})
                         self._prune()
@@ -203,12 +207,9 @@ class Run:
         if last:
             self._end_fit()
 
-    def _refits(self, epochs: int) -> bool:
-        return self.plan.cutoff is not None and self.plan.epoch_work * epochs <= REFIT_WORK
-
     def _end_fit(self) -> None:
         at = self.position
-        if self._refits(at.best_epoch):
+        if self.plan.refits:
             self._load(None)
             at.phase, at.held_out_learned = "refit", "by training again on all rows"
         else:

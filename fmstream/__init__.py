@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING, Any
 
 from fmstream.errors import FmstreamError
+from fmstream.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fmstream.api import Model, history, inspect, load, rollback, train, update
 
-__version__ = "0.1.0"
 __all__ = ["FmstreamError", "Model", "history", "inspect", "load", "rollback", "train", "update"]
 
 

@@ -44,7 +44,7 @@ class Model:
         return f"<fmstream.Model: {design.model}, rank {design.rank}, {len(self.columns)} columns>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_bytes, (bytes(self._saved.file.content),)
+        return Model, (self._saved,)
 
     @property
     def columns(self) -> list[str]:
@@ -87,8 +87,10 @@ class Model:
     ) -> Iterator[pa.RecordBatch]:
         reading = dataset.request.reading
         audit = Audit(reading.skip_bad_rows)
-        if reading.workers or reading.cluster:
-            batches = _cluster_scoring().predict_batches(self._saved, dataset, keep, audit)
+        if reading.on_cluster:
+            from fmstream.training.cluster import scoring
+
+            batches = scoring.predict_batches(self._saved, dataset, keep, audit)
         else:
             batches = prediction.predict_batches(self._saved.scorer, dataset, keep, audit)
         with progress.phase("predicting", dataset.estimated_rows):
@@ -130,8 +132,10 @@ class Model:
         reading, schema = dataset.request.reading, self._saved.design.schema.with_target(**target)
         audit = Audit(reading.skip_bad_rows)
         with progress.phase("evaluating", dataset.estimated_rows):
-            if reading.workers or reading.cluster:
-                found = _cluster_scoring().evaluate(self._saved, schema, dataset, by, audit)
+            if reading.on_cluster:
+                from fmstream.training.cluster import scoring
+
+                found = scoring.evaluate(self._saved, schema, dataset, by, audit)
             else:
                 found = prediction.evaluate(
                     self._saved.scorer, schema, dataset, by, audit, progress
@@ -222,20 +226,6 @@ class Model:
         """Write the model's file, optimizer state included, where `load` can read it."""
         with replacing(Path(path)) as file:
             file.write(self._saved.file.content)
-
-
-def _from_bytes(content: bytes) -> Model:
-    with tempfile.NamedTemporaryFile() as file:
-        file.write(content)
-        file.flush()
-        return load(file.name)
-
-
-def _cluster_scoring() -> Any:
-    require_extra("dask", "--workers or --cluster", "distributed")
-    from fmstream.training.cluster import scoring
-
-    return scoring
 
 
 def load(path: Location, verify: bool = True) -> Model:

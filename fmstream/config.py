@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from fmstream.errors import UsageError, nearest
+from fmstream.errors import UsageError, nearest, require_extra
 
 ModelName = Literal["fm", "linear", "poly2", "fwfm", "ffm"]
 LossName = Literal["logistic", "squared"]
@@ -61,9 +61,15 @@ class Reading:
                 values[key] = value
         return cls(**{key: _checked(known[key], value) for key, value in values.items()})
 
+    @property
+    def on_cluster(self) -> bool:
+        return bool(self.workers or self.cluster)
+
     def __post_init__(self) -> None:
         if self.workers and self.cluster:
             raise UsageError("Give --workers or --cluster, not both.")
+        if self.on_cluster:
+            require_extra("dask", "--workers or --cluster", "distributed")
         if self.separator not in (None, "tab", "\\t") and len(self.separator.encode()) != 1:
             raise UsageError(f"--separator is one character or 'tab', not '{self.separator}'.")
         try:
@@ -104,7 +110,11 @@ class Settings(Reading):
     epochs: int | None = option(None, "N", "The most passes. Default: 50, or 3 unvalidated.", low=1)
     valid: Names = option((), "DATA", "Validation data, which is never learned.")
     holdout: float | None = option(
-        None, "SHARE", "Rows to validate on. Default: 0.1, or 0.25 of small data; at most 200,000 rows.", 0, 0.9
+        None,
+        "SHARE",
+        "Rows to validate on. Default: 0.1, or 0.25 of small data; at most 200,000 rows.",
+        0,
+        0.9,
     )
     learning_rate: float | None = option(None, "RATE", "Default: searched.", positive=True)
     l2: float | None = option(None, "PENALTY", "Default: searched.", low=0)
@@ -171,7 +181,14 @@ class Settings(Reading):
 
     def that_shape_the_model(self) -> dict[str, Any]:
         """All but the settings that only say where and how fast the work is done."""
-        incidental = ("threads", "checkpoint_every", "spill_dir", "spill_limit", "cluster")
+        incidental = (
+            "threads",
+            "checkpoint_every",
+            "spill_dir",
+            "spill_limit",
+            "cluster",
+            "workers",
+        )
         return {
             field.name: getattr(self, field.name)
             for field in dataclasses.fields(Settings)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from fmstream import __version__
 from fmstream.export.graph import DOUBLE, INT64, MICROSOFT, Graph, Value
 from fmstream.export.onnx_features import field_items, input_types
 from fmstream.files import replacing
 from fmstream.model.design import Design
 from fmstream.model.saved import SavedModel
 from fmstream.model.tensors import row_slices
+from fmstream.version import __version__
 
 OPSET, IR_VERSION = 20, 9
 LARGEST_INLINE = 2_000_000_000  # Bytes. Protobuf stops at 2 GiB.

@@ -2,7 +2,8 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from dataclasses import field as attribute
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,7 +32,7 @@ class Findings:
     bad: NDArray[np.bool_]
     first_row: int | None = None
     first_fault: str = ""
-    negatives: dict[int, str] = field(default_factory=dict)  # Where a label is first 0, and -1.
+    negatives: dict[int, str] = attribute(default_factory=dict)  # Where a label is first 0, and -1.
 
     def note(self, rows: NDArray[Any], describe: Callable[[int], str]) -> None:
         if len(rows):
@@ -143,17 +144,23 @@ class Audit:
         self._negatives: dict[int, str] = {}
 
     def review(self, findings: Findings) -> None:
-        if findings.first_fault:
-            self._first_fault = self._first_fault or findings.first_fault
-            self.skipped += int(findings.bad.sum())
-            if not self.allowed:
-                raise DataError(f"{findings.first_fault} (--skip-bad-rows N passes over bad rows.)")
-            if self.skipped > self.allowed:
-                raise DataError(
-                    f"More than {self.allowed:,} bad rows (--skip-bad-rows). "
-                    f"The first: {self._first_fault}"
-                )
-        self._negatives = findings.negatives | self._negatives
+        bad = int(findings.bad.sum()) if findings.first_fault else 0
+        self._absorb(bad, findings.first_fault, findings.negatives)
+
+    def merge(self, other: "Audit") -> "Audit":
+        self._absorb(other.skipped, other._first_fault, other._negatives)
+        return self
+
+    def _absorb(self, bad: int, fault: str, negatives: dict[int, str]) -> None:
+        self.skipped, self._first_fault = self.skipped + bad, self._first_fault or fault
+        if bad and not self.allowed:
+            raise DataError(f"{fault} (--skip-bad-rows N passes over bad rows.)")
+        if self.skipped > self.allowed:
+            raise DataError(
+                f"More than {self.allowed:,} bad rows (--skip-bad-rows). "
+                f"The first: {self._first_fault}"
+            )
+        self._negatives = negatives | self._negatives
         if len(self._negatives) == 2:
             raise DataError(
                 f"The label is 0 at {self._negatives[0]} but -1 at {self._negatives[-1]}. "

@@ -191,9 +191,11 @@ def _grouped(shape: Shape, read: Reader) -> Family:
     def pair(weights: Weights, message: Pointer, pulls: Pointer) -> Any:
         products = splat(0, stride)
         for group in range(groups):
-            met = splat(0, stride)
+            a = b = c = d = splat(0, stride)  # They take turns, like `_fm`'s sums of squares.
             for other in range(groups):
-                met += load(message, other * stride, stride) * weights.meets[group * row + other]
+                met = load(message, other * stride, stride) * weights.meets[group * row + other]
+                a, b, c, d = b, c, d, a + met
+            met = (a + b) + (c + d)
             store(pulls, group * stride, met)
             products += met * load(message, group * stride, stride)
         return HALF * total(products)

@@ -14,12 +14,21 @@ from fmstream.kernels import simd
 
 FLOAT, INT, BYTES = ir.FloatType(), ir.IntType(32), ir.IntType(8).as_pointer()
 FUSE = ("contract",)  # Multiply-add in one instruction.
+PART = 16  # Lanes.
+
+Parts = list[Any]
 
 
 class VectorType(types.Type):
+    """An array of LLVM vectors. LLVM would take one long vector of an odd length apart."""
+
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         super().__init__(f"Vector{lanes}")
+
+    @property
+    def stored_as(self) -> ir.ArrayType:
+        return ir.ArrayType(ir.VectorType(FLOAT, min(self.lanes, PART)), -(-self.lanes // PART))
 
 
 class Call:
@@ -33,21 +42,26 @@ class Call:
     def cast(self, index: int, kind: Any) -> Any:
         return self.context.cast(self.builder, self.values[index], self.kinds[index], kind)
 
-    def address(self, pointee: Any = None) -> Any:
-        """The address of `arguments[0][arguments[1]]`."""
-        address = self.builder.gep(self.values[0], [self.cast(1, types.int64)])
+    def address(self, pointee: Any = None, part: int = 0) -> Any:
+        """The address of `arguments[0][arguments[1]]`, or of a later part of a vector there."""
+        at = self.builder.add(self.cast(1, types.int64), ir.IntType(64)(part * PART))
+        address = self.builder.gep(self.values[0], [at])
         return self.builder.bitcast(address, pointee.as_pointer()) if pointee else address
 
     def spread(self, scalar: Any) -> Any:
-        lanes = self.result.count
+        lanes = self.result.element.count
         vector = ir.VectorType(scalar.type, lanes)(ir.Undefined)
         vector = self.builder.insert_element(vector, scalar, INT(0))
         return self.builder.shuffle_vector(vector, vector, ir.VectorType(INT, lanes)(None))
 
-    def vector(self, index: int) -> Any:
+    def parts(self, index: int) -> Parts:
+        """An argument as a vector. A number fills all the lanes of the result."""
         if isinstance(self.kinds[index], VectorType):
-            return self.values[index]
-        return self.spread(self.cast(index, types.float32))
+            return list(cgutils.unpack_tuple(self.builder, self.values[index]))
+        return [self.spread(self.cast(index, types.float32))] * self.result.count
+
+    def summed(self, index: int) -> Any:
+        return functools.reduce(functools.partial(self.builder.fadd, flags=FUSE), self.parts(index))
 
     def external(self, name: str, result: Any, *values: Any, **options: Any) -> Any:
         signature = ir.FunctionType(result, [value.type for value in values])
@@ -55,21 +69,23 @@ class Call:
         return self.builder.call(function, values, **options)
 
 
-def _load(call: Call) -> Any:
-    stored = ir.VectorType(call.context.get_value_type(call.kinds[0].dtype), call.result.count)
-    vector = call.builder.load(call.address(stored), align=1)
-    return vector if stored.element == FLOAT else call.builder.sitofp(vector, call.result)
+def _load(call: Call) -> Parts:
+    floats = call.result.element
+    stored = ir.VectorType(call.context.get_value_type(call.kinds[0].dtype), floats.count)
+    parts = [call.builder.load(call.address(stored, n), align=1) for n in range(call.result.count)]
+    return parts if stored == floats else [call.builder.sitofp(part, floats) for part in parts]
 
 
 def _store(call: Call) -> None:
-    call.builder.store(call.values[2], call.address(call.values[2].type), align=4)
+    for number, part in enumerate(call.parts(2)):
+        call.builder.store(part, call.address(part.type, number), align=4)
 
 
-def _four(call: Call) -> Any:
-    vector = call.result(ir.Undefined)
+def _four(call: Call) -> Parts:
+    vector = call.result.element(ir.Undefined)
     for index in range(4):
         vector = call.builder.insert_element(vector, call.cast(index, types.float32), INT(index))
-    return vector
+    return [vector]
 
 
 def _pick(call: Call, lanes: Iterable[int], vector: Any, other: Any = None) -> Any:
@@ -79,58 +95,59 @@ def _pick(call: Call, lanes: Iterable[int], vector: Any, other: Any = None) -> A
     return call.builder.shuffle_vector(vector, other or vector.type(None), mask)
 
 
-def _repeat_four(call: Call) -> Any:
-    return _pick(call, (lane % 4 for lane in range(call.result.count)), call.values[0])
+def _repeat_four(call: Call) -> Parts:
+    return [_pick(call, (lane % 4 for lane in range(PART)), *call.parts(0))]
 
 
-def _fill_fours(call: Call) -> Any:
+def _fill_fours(call: Call) -> Parts:
     index = call.kinds[1].literal_value
-    return _pick(call, (lane // 4 * 4 + index for lane in range(call.result.count)), call.values[0])
+    return [_pick(call, (lane // 4 * 4 + index for lane in range(PART)), *call.parts(0))]
 
 
-def _join(call: Call) -> Any:
-    halves = (_pick(call, range(8), *call.values[at : at + 2]) for at in (0, 2))
-    return _pick(call, range(16), *halves)
+def _join(call: Call) -> Parts:
+    halves = (_pick(call, range(8), *call.parts(at), *call.parts(at + 1)) for at in (0, 2))
+    return [_pick(call, range(PART), *halves)]
 
 
-def _totals(call: Call) -> Any:
+def _totals(call: Call) -> Parts:
     add = call.builder.fadd
 
-    def in_sixteen(vector: Any) -> Any:
-        count = vector.type.count
-        parts = ((min(lane, count) for lane in range(at, at + 16)) for at in range(0, count, 16))
-        return functools.reduce(add, (_pick(call, part, vector) for part in parts))
+    def widened(vector: Any) -> Any:
+        return _pick(call, (min(lane, vector.type.count) for lane in range(PART)), vector)
 
     def halved(one: Any, other: Any, run: int) -> Any:
         """Both vectors in one, with each run of lanes added to the run after it."""
-        firsts = [lane for lane in range(32) if lane // run % 2 == 0]
+        firsts = [lane for lane in range(2 * PART) if lane // run % 2 == 0]
         seconds = [lane + run for lane in firsts]
         return add(_pick(call, firsts, one, other), _pick(call, seconds, one, other))
 
-    a, b, c, d = map(in_sixteen, call.values)
+    a, b, c, d = (widened(call.summed(index)) for index in range(4))
     sums = halved(halved(a, b, 8), halved(c, d, 8), 4)
     for distance in (2, 1):
-        sums = add(sums, _pick(call, (lane ^ distance for lane in range(16)), sums))
-    return sums
+        sums = add(sums, _pick(call, (lane ^ distance for lane in range(PART)), sums))
+    return [sums]
 
 
-def _between(call: Call) -> Any:
-    lanes = call.result.count
-    index = ir.VectorType(INT, lanes)([INT(position) for position in range(lanes)])
-    start, stop = (call.spread(call.cast(position, types.int32)) for position in (1, 2))
-    inside = call.builder.and_(
-        call.builder.icmp_signed(">=", index, start), call.builder.icmp_signed("<", index, stop)
-    )
-    return call.builder.select(inside, call.values[0], call.result(None))
+def _between(call: Call) -> Parts:
+    builder, lanes = call.builder, call.result.element.count
+    start, stop = (call.cast(position, types.int32) for position in (1, 2))
+    first, length = call.spread(start), call.spread(builder.sub(stop, start))
+    kept = []
+    for number, part in enumerate(call.parts(0)):
+        index = ir.VectorType(INT, lanes)([INT(number * PART + lane) for lane in range(lanes)])
+        inside = builder.icmp_unsigned("<", builder.sub(index, first), length)
+        kept.append(builder.select(inside, part, part.type(None)))
+    return kept
 
 
 def _total(call: Call) -> Any:
-    name = f"llvm.vector.reduce.fadd.v{call.kinds[0].lanes}f32"
-    return call.external(name, FLOAT, FLOAT(-0.0), call.values[0], fastmath=("reassoc",))
+    summed = call.summed(0)
+    name = f"llvm.vector.reduce.fadd.v{summed.type.count}f32"
+    return call.external(name, FLOAT, FLOAT(-0.0), summed, fastmath=("reassoc",))
 
 
-def _sqrt(call: Call) -> Any:
-    return call.external(f"llvm.sqrt.v{call.result.count}f32", call.result, call.values[0])
+def _sqrt(call: Call) -> Parts:
+    return [call.external(f"llvm.sqrt.v{p.type.count}f32", p.type, p) for p in call.parts(0)]
 
 
 def _prefetch(call: Call) -> None:
@@ -146,8 +163,9 @@ def _yield_cpu(call: Call) -> None:
     call.external("sched_yield", INT)
 
 
-def _arithmetic(instruction: str, call: Call) -> Any:
-    return getattr(call.builder, instruction)(call.vector(0), call.vector(1), flags=FUSE)
+def _arithmetic(instruction: str, call: Call) -> Parts:
+    operation = functools.partial(getattr(call.builder, instruction), flags=FUSE)
+    return list(map(operation, call.parts(0), call.parts(1)))
 
 
 def _sized(lanes: Any) -> VectorType | None:
@@ -161,8 +179,10 @@ def _either_vector(left: Any, right: Any) -> VectorType | None:
 def _define(
     function: Any, typer: Callable[..., Any], generate: Callable[[Call], Any], *forms: Any
 ) -> None:
-    def lower(context: Any, *use: Any) -> Any:
-        value = generate(Call(context, *use))
+    def lower(context: Any, builder: Any, *use: Any) -> Any:
+        value = generate(Call(context, builder, *use))
+        if isinstance(value, list):
+            return cgutils.pack_array(builder, value)
         return context.get_dummy_value() if value is None else value
 
     type_callable(function)(lambda _: typer)
@@ -173,18 +193,18 @@ def _define(
 @functools.cache
 def register() -> None:
     register_model(VectorType)(
-        lambda manager, kind: models.PrimitiveModel(manager, kind, ir.VectorType(FLOAT, kind.lanes))
+        lambda manager, kind: models.PrimitiveModel(manager, kind, kind.stored_as)
     )
     _define(simd.load, lambda source, at, lanes: _sized(lanes), _load)
     _define(simd.store, lambda target, at, vector: types.none, _store)
-    _define(simd.splat, lambda value, lanes: _sized(lanes), lambda call: call.vector(0))
+    _define(simd.splat, lambda value, lanes: _sized(lanes), lambda call: call.parts(0))
     _define(simd.four, lambda a, b, c, d: VectorType(4), _four)
     _define(
         simd.lane,
         lambda vector, index: types.float32,
-        lambda call: call.builder.extract_element(*call.values),
+        lambda call: call.builder.extract_element(*call.parts(0), call.values[1]),
     )
-    _define(simd.repeat_four, lambda vector, lanes: _sized(lanes), _repeat_four)
+    _define(simd.repeat_four, lambda vector: VectorType(PART), _repeat_four)
     _define(simd.fill_fours, lambda vector, index: _sized(index) and vector, _fill_fours)
     _define(simd.join, lambda a, b, c, d: VectorType(16), _join)
     _define(simd.totals, lambda a, b, c, d: VectorType(16), _totals)

@@ -42,7 +42,7 @@ class Optimizer(NamedTuple):
 
 @inline
 def _adagrad(heads: Vector) -> tuple[Vector, Vector]:
-    roots = sqrt(heads + repeat_four(four(0, LINEAR_FLOOR, FACTOR_FLOOR, 0), WIDE))
+    roots = sqrt(heads + repeat_four(four(0, LINEAR_FLOOR, FACTOR_FLOOR, 0)))
     return roots, roots
 
 
@@ -54,7 +54,7 @@ def _sgd(heads: Vector) -> tuple[Vector, Vector]:
 @inline
 def _ftrl(heads: Vector) -> tuple[Vector, Vector]:
     roots = sqrt(heads)
-    return roots + repeat_four(four(0, LINEAR_FLOOR**0.5, FACTOR_FLOOR**0.5, 0), WIDE), roots
+    return roots + repeat_four(four(0, LINEAR_FLOOR**0.5, FACTOR_FLOOR**0.5, 0)), roots
 
 
 OPTIMIZERS = {

@@ -1,7 +1,8 @@
 """The primitives that kernels have beyond plain Python. `lowering` gives each its LLVM form.
 
-A `Vector` holds float32 lanes, as many as a compile-time constant says. It supports + - * /
-with another vector or a number. LLVM maps it to the CPU's registers, whatever their width.
+A `Vector` holds float32 lanes, as many as a compile-time constant says: a power of two, or a
+multiple of 16. It supports + - * / with another vector or a number. LLVM maps it to the CPU's
+registers, whatever their width.
 """
 
 from typing import Any, TypeAlias
@@ -26,8 +27,8 @@ def four(first: float, second: float, third: float, fourth: float) -> Vector:
     """A vector of four lanes."""
 
 
-def repeat_four(vector: Vector, lanes: int) -> Vector:
-    """Four lanes, repeated to fill a wider vector."""
+def repeat_four(vector: Vector) -> Vector:
+    """Four lanes, repeated to fill sixteen."""
 
 
 def fill_fours(vector: Vector, index: int) -> Vector:

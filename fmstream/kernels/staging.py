@@ -99,7 +99,9 @@ def _owner(slot: Any, lanes: int) -> int:
     return i64((u64(u32((slot >> u32(2)) * u32(0x9E3779B1))) * u64(lanes)) >> u64(32))
 
 
-def stager(stride: int, sparse: bool, pairs: bool, saved: bool) -> Callable[..., None]:
+def stager(
+    stride: int, sparse: bool, pairs: bool, saved: bool, fetches: bool = True
+) -> Callable[..., None]:
     """Build `stage_row` for slots of `stride` factors, with only the steps that are needed."""
     valued, head = sparse or saved, 1 if saved else HEAD
 
@@ -115,7 +117,7 @@ def stager(stride: int, sparse: bool, pairs: bool, saved: bool) -> Callable[...,
         stage.fields[at] = field
         if valued:
             stage.values[at] = value
-        if not saved:
+        if fetches and not saved:
             fetch(weights, slot)
 
     @inline

@@ -22,7 +22,6 @@ from fmstream.kernels.optimizers import (
     LINEAR,
     LINEAR_SUM,
     OPTIMIZERS,
-    WIDE,
 )
 from fmstream.kernels.simd import Pointer, advance, as_float, load, store
 from fmstream.kernels.staging import (
@@ -130,7 +129,7 @@ def trainer(shape: Shape, loss_name: str, optimizer_name: str, lasso: bool) -> K
         exchange.losses[lane * APART] += losses
         if lane == 0:
             bias[LINEAR_SUM] += squares
-            inertia, _ = inertia_of(simd.repeat_four(load(bias, 0, HEAD), WIDE))
+            inertia, _ = inertia_of(simd.repeat_four(load(bias, 0, HEAD)))
             bias[LINEAR] -= slopes * pace.linear_rate * warmth / simd.lane(inertia, LINEAR_SUM)
 
     def train(

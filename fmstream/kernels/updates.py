@@ -131,14 +131,14 @@ def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> 
             b, b_squares = gradients(weights, stage, item + 1, pulls, slope)
             c, c_squares = gradients(weights, stage, item + 2, pulls, slope)
             d, d_squares = gradients(weights, stage, item + 3, pulls, slope)
-            heads = join(a, b, c, d) + repeat_four(four(0, 0, 0, pace.counting + NEVER_ZERO), WIDE)
+            heads = join(a, b, c, d) + repeat_four(four(0, 0, 0, pace.counting + NEVER_ZERO))
             if factored:
-                scale = repeat_four(four(0, 0, slope * slope * per_factor, 0), WIDE)
+                scale = repeat_four(four(0, 0, slope * slope * per_factor, 0))
                 heads += totals(a_squares, b_squares, c_squares, d_squares) * scale
             store(scratch, (item - first) * HEAD, heads)
 
-        slowness = repeat_four(1 / four(1, pace.linear_rate, pace.rate, 1), WIDE)
-        l2 = repeat_four(four(0, pace.linear_l2, pace.l2, 0) * warmth, WIDE)
+        slowness = repeat_four(1 / four(1, pace.linear_rate, pace.rate, 1))
+        l2 = repeat_four(four(0, pace.linear_l2, pace.l2, 0) * warmth)
         for at in range(0, (last - first) * HEAD, WIDE):  # Work out the steps.
             heads = load(scratch, at, WIDE)
             inertia, roots = inertia_of(heads)

@@ -2,7 +2,9 @@
 
 import functools
 import os
+import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -48,6 +50,9 @@ class SavedModel:
         ):
             raise DamagedError(f"{self.file.path} is damaged: its tensors do not fit its design.")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_bytes, (bytes(self.file.content),)
+
     @functools.cached_property
     def scorer(self) -> Scorer:
         """Built on first use, since its index takes a pass over the slots."""
@@ -75,3 +80,10 @@ class SavedModel:
             return np.full(np.shape(slots), -1)
         rows = np.minimum(self.slots.searchsorted(slots.astype(np.uint32)), len(self.slots) - 1)
         return np.where(self.slots[rows] == slots, rows, -1)
+
+
+def _from_bytes(content: bytes) -> SavedModel:
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(content)
+        file.flush()
+        return SavedModel(file.name)

@@ -215,7 +215,7 @@ class Candidate:
         engine.load(
             self.table,
             journal.recipe,
-            lanes_for(self.table.design, journal.recipe, census, self.dataset.threads),
+            lanes_for(self.table.design, journal.recipe, census, engine.threads),
         )
         while journal.epoch < (settings.epochs or 1):
             walk = Pass.of(

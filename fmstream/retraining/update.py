@@ -31,7 +31,7 @@ from fmstream.retraining.ledger import Task, outcome, plan_update
 from fmstream.retraining.partitions import marks_of, partitions_of, seconds_of
 from fmstream.retraining.store import Store
 from fmstream.sources.dataset import Dataset, Piece
-from fmstream.sources.inputs import Data, files_at, locations_of, with_threads
+from fmstream.sources.inputs import Data, files_at, locations_of
 from fmstream.sources.listing import select
 from fmstream.training.checkpoints import CHECKPOINT_FILE
 from fmstream.training.engines import open_engines
@@ -57,7 +57,7 @@ def update(
     if settings.valid:
         raise UsageError("update validates on the newest rows, and takes no --valid.")
     max_age = seconds_of(settings, "max_age") if settings.max_age else None
-    settings = dataclasses.replace(with_threads(settings), room_to_grow=True)
+    settings = dataclasses.replace(settings, room_to_grow=True)
     with contextlib.nullcontext() if dry_run else locked(folder):
         store = Store.open(folder)
         if not dry_run:
@@ -110,7 +110,7 @@ def update(
 
 
 def _plan_digests(store: Store, tasks: list[Task], settings: UpdateSettings) -> list[str]:
-    learning = (settings.half_life, settings.expire_after, settings.tolerance)
+    learning = (settings.half_life, settings.expire_after, settings.tolerance, settings.on_cluster)
     run = (store.live, store.last_version, settings.that_shape_the_model(), learning)
     parts = [run, *((marks_of(task.files), task.accepted) for task in tasks)]
     return [xxhash.xxh3_64_hexdigest(repr(part).encode()) for part in parts]

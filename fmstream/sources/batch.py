@@ -1,6 +1,7 @@
 """What every format yields, and what it must provide."""
 
 import bisect
+import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from fmstream.config import Reading
 from fmstream.errors import DataError
+from fmstream.system import usable_cores
 
 MOST_COLUMNS = 10_000
 BATCH_ROWS, BATCH_VALUES, BATCH_BYTES = 1 << 16, 1_400_000, 16 << 20
@@ -103,6 +105,10 @@ class Request:
     label: str | None = None
     known: tuple[str, ...] = ()  # Names that mark a row as the header.
     headerless: tuple[str, ...] = ()  # The columns of a model's training files, if they had none.
+
+    @functools.cached_property
+    def threads(self) -> int:
+        return self.reading.threads or usable_cores()
 
 
 class Reader(ABC):

@@ -23,6 +23,7 @@ Job = Callable[[], list[Batch]]
 
 SMALL_FILE = 1 << 19  # Bytes. Such files are read whole, several to a job.
 JOB_BYTES, JOB_FILES = 2 << 20, 64
+BATCHES_IN_TURN = 64 << 20  # Bytes for each taker, from which whole batches come out even.
 SPOTS = 16
 PERIOD = "(partition date)"  # The key of the column that holds `DataFile.period`.
 WHOLE_SAMPLE_VALUES = 6_000_000  # Smaller data is sampled exactly, and so alike in every format.
@@ -33,10 +34,13 @@ class Piece(NamedTuple):
 
     source: DataFile | pa.Table
     parts: range | None = None
+    share: float = 1.0  # Of the file's bytes, that are in those parts.
+    turn: tuple[int, int] | None = None  # (n, count): only the nth of every `count` rows or runs.
 
     @property
     def size(self) -> int:
-        return int(self.source.size if isinstance(self.source, DataFile) else self.source.nbytes)
+        whole = self.source.size if isinstance(self.source, DataFile) else self.source.nbytes
+        return int(whole * self.share)
 
     @property
     def partition(self) -> dict[str, str]:
@@ -50,13 +54,11 @@ class Piece(NamedTuple):
 class Dataset:
     def __init__(self, pieces: Sequence[Piece], request: Request) -> None:
         self.pieces, self.request = list(pieces), request
-        self.threads = request.reading.threads or 1
+        self.threads = request.threads
 
-    def with_pieces(self, pieces: Sequence[Piece]) -> "Dataset":
-        return Dataset(pieces, self.request)
-
-    def with_request(self, **changes: object) -> "Dataset":
-        return Dataset(self.pieces, dataclasses.replace(self.request, **changes))  # type: ignore[arg-type]
+    def with_pieces(self, pieces: Sequence[Piece], threads: int | None = None) -> "Dataset":
+        reading = dataclasses.replace(self.request.reading, threads=threads or self.threads)
+        return Dataset(pieces, dataclasses.replace(self.request, reading=reading))
 
     def open(self, piece: Piece) -> Reader:
         if isinstance(piece.source, DataFile):
@@ -110,7 +112,18 @@ class Dataset:
                 yield functools.partial(finished, load)
 
     def _every_load(self, piece: Piece, keys: Sequence[str]) -> Iterator[Load]:
-        return self._loads(piece, keys, lambda reader, own: reader.loads(own, piece.parts))
+        loads = self._loads(piece, keys, lambda reader, own: reader.loads(own, piece.parts))
+        if not piece.turn:
+            return loads
+        turn, count = piece.turn
+        if piece.size > count * BATCHES_IN_TURN:
+            return itertools.islice(loads, turn, None, count)
+
+        def own_rows(load: Load) -> Batch:
+            batch = load()
+            return batch.take(np.arange(turn, batch.rows, count))
+
+        return (functools.partial(own_rows, load) for load in loads)
 
     def _jobs(self, keys: Sequence[str]) -> Iterator[Job]:
         def read_whole(pieces: list[Piece]) -> list[Batch]:
@@ -119,9 +132,9 @@ class Dataset:
         def read_one(load: Load) -> list[Batch]:
             return [load()]
 
-        for is_small, run in itertools.groupby(self.pieces, _is_small):
-            if is_small:
-                yield from (functools.partial(read_whole, pieces) for pieces in _packed(run))
+        for small, run in itertools.groupby(self.pieces, is_small):
+            if small:
+                yield from (functools.partial(read_whole, pieces) for pieces in packed(run))
             else:
                 for piece in run:
                     loads = self._every_load(piece, keys)
@@ -129,7 +142,7 @@ class Dataset:
 
     def check(self, keys: Sequence[str]) -> None:
         """Fail now rather than hours in. Small files cost as much to check as to read."""
-        large = [piece for piece in self.pieces[1:] if not _is_small(piece)]
+        large = [p for p in self.pieces[1:] if not is_small(p) and p.parts is None]
         for _ in in_order(lambda p: self.require(p, self.open(p), keys), large, self.threads):
             pass
 
@@ -163,11 +176,11 @@ class Dataset:
         return _thinned(in_order(lambda load: load(), loads, self.threads), rows)[0], total
 
 
-def _is_small(piece: Piece) -> bool:
+def is_small(piece: Piece) -> bool:
     return isinstance(piece.source, DataFile) and piece.size < SMALL_FILE
 
 
-def _packed(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
+def packed(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
     pack, size = [], 0
     for piece in pieces:
         pack.append(piece)

@@ -1,7 +1,6 @@
 """Whatever a user passes as data, opened as a Dataset."""
 
 import contextlib
-import dataclasses
 import os
 import shutil
 import stat
@@ -9,13 +8,12 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias, TypeVar
+from typing import Any, BinaryIO, TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from fmstream.config import Reading
 from fmstream.errors import DataError, UsageError
 from fmstream.files import needing_room
 from fmstream.progress import log
@@ -24,19 +22,17 @@ from fmstream.sources.dataset import Dataset, Piece
 from fmstream.sources.formats import blaming
 from fmstream.sources.listing import DataFile, list_files, select
 from fmstream.sources.parquet import ParquetReader
-from fmstream.system import usable_cores
 
 # A path, glob, URI or "-"; a list of them; a dict of columns; a list of row dicts; or an Arrow
 # table, a pandas or Polars frame, or anything else with `__arrow_c_stream__`.
 Data: TypeAlias = Any
-Settings = TypeVar("Settings", bound=Reading)
 COPIED = -1  # The modification time of a stream's copy, which only its content identifies.
 
 
 @contextlib.contextmanager
 def open_data(data: Data, request: Request, scratch: Path | None = None) -> Iterator[Dataset]:
     """Streams can be read only once, so they are copied to a file under `scratch` first."""
-    reading = with_threads(request.reading)
+    reading = request.reading
     with contextlib.ExitStack() as stack:
 
         @contextlib.contextmanager
@@ -51,7 +47,7 @@ def open_data(data: Data, request: Request, scratch: Path | None = None) -> Iter
         files: list[DataFile] = []
         locations = locations_of(data)
         if locations is None and (table := as_table(data)) is not None:
-            yield Dataset([Piece(table)], dataclasses.replace(request, reading=reading))
+            yield Dataset([Piece(table)], request)
             return
         if locations is None:
             stream = pa.RecordBatchReader.from_stream(data)
@@ -69,7 +65,7 @@ def open_data(data: Data, request: Request, scratch: Path | None = None) -> Iter
                 files += files_at(location)
         if not (files := select(files, reading.where)):
             raise DataError(f"No partition passes --where {' '.join(reading.where)}.")
-        yield Dataset([*map(Piece, files)], dataclasses.replace(request, reading=reading))
+        yield Dataset([*map(Piece, files)], request)
 
 
 def locations_of(data: Data) -> list[str] | None:
@@ -77,10 +73,6 @@ def locations_of(data: Data) -> list[str] | None:
     if items and all(isinstance(item, str | os.PathLike) for item in items):
         return [os.fspath(item) for item in items]
     return None
-
-
-def with_threads(reading: Settings) -> Settings:
-    return dataclasses.replace(reading, threads=reading.threads or usable_cores())
 
 
 def files_at(location: str, required: bool = True) -> list[DataFile]:
@@ -146,7 +138,7 @@ def _text(value: Any) -> str | None:
 def fingerprint(dataset: Dataset) -> dict[str, str]:
     """For each input, something that changes when it does."""
     prints = {}
-    for number, (source, _) in enumerate(dataset.pieces):
+    for number, source in enumerate(piece.source for piece in dataset.pieces):
         digest = xxhash.xxh3_128()
         if not isinstance(source, DataFile):
             for records in source.to_batches(1 << 16):

@@ -26,7 +26,7 @@ class ParquetReader(Reader):
 
     def __init__(self, file: DataFile, head: bytes, request: Request) -> None:
         self.name, self._source = file.name, file.open()
-        self._threads = (request.reading.threads or 1) > 1
+        self._threads = request.threads > 1
         if file.size <= SMALL_FILE:
             self._source, self._threads = pa.BufferReader(self._source.read_buffer()), False
         self._plain = self._open()

@@ -1,7 +1,7 @@
 """What a run needs from whoever holds its rows, and the engine that does it all in this process."""
 
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,18 +13,20 @@ from fmstream.training.census import Census
 from fmstream.training.learner import Learned, Learner, Pass
 from fmstream.training.recipe import Recipe
 from fmstream.training.rows import Rows, Window
-from fmstream.training.shard import Seal, Shard
+from fmstream.training.shard import Shard
 
 
 class Engine(Protocol):
+    threads: int  # Of each process that learns.
+
     def survey(self) -> Census:
         """Read, hash and count every row."""
 
     @property
-    def seals(self) -> list[Seal]:
+    def seals(self) -> dict[str, Any]:
         """What `resume` needs to trust the spills."""
 
-    def resume(self, seals: list[Seal]) -> None:
+    def resume(self, seals: dict[str, Any]) -> None:
         """Take the place of `survey` in a resumed run."""
 
     def hold_out(self, cutoff: float) -> int:
@@ -48,41 +50,48 @@ class Engine(Protocol):
     def close(self) -> None: ...
 
 
-def learn_windows(
-    learner: Learner, rows: Rows, walk: Pass, windows: range, threads: int
-) -> Iterator[Learned]:
+def ordered_windows(
+    rows: Rows, walk: Pass, first: int, lanes: int, threads: int
+) -> Iterator[tuple[int, Block, np.ndarray]]:
+    """From `first` on: each window's number, its rows, and the order to learn them in."""
+
     def prepared(numbered: tuple[int, Window]) -> tuple[int, Block, np.ndarray]:
         number, window = numbered
         block = window()
         return number, block, walk.order(block, number)
 
-    count = rows.window_count
-    waiting = zip(windows, rows.windows(walk.seed, windows.start), strict=False)
+    waiting = enumerate(rows.windows(walk.seed, first), first)
     # Lanes wait for each other, so reading must not take a core from them while they run.
-    ahead = in_order if threads > learner.lanes else in_rounds
-    for number, block, order in ahead(prepared, waiting, min(threads, count, 4)):
-        yield learner.learn(block, order, walk, (number / count, (number + 1) / count))
+    ahead = in_order if threads > lanes else in_rounds
+    return ahead(prepared, waiting, min(threads, rows.window_count, 4))
 
 
 class LocalEngine:
     def __init__(self, shard: Shard, threads: int) -> None:
-        self._shard, self._threads = shard, threads
+        self._shard, self.threads = shard, threads
         self._learner: Learner | None = None
-        self.survey, self.hold_out = shard.survey, shard.hold_out
+
+    def survey(self) -> Census:
+        census = self._shard.survey()
+        self._shard.audit.report()
+        return census
 
     @property
-    def seals(self) -> list[Seal]:
-        return [self._shard.seal]
+    def seals(self) -> dict[str, Any]:
+        return {"spill": self._shard.seal}
 
-    def resume(self, seals: list[Seal]) -> None:
-        self._shard.resume(seals[0])
+    def resume(self, seals: dict[str, Any]) -> None:
+        self._shard.resume(seals["spill"])
+
+    def hold_out(self, cutoff: float) -> int:
+        return self._shard.hold_out(cutoff)
 
     def sample(self, rows: int, held: bool = False) -> Block:
         return self._shard.sample(rows, held)
 
     def load(self, table: Table, recipe: Recipe, lanes: int) -> None:
         self.unload()
-        self._learner = Learner(table, recipe, lanes, self._threads)
+        self._learner = Learner(table, recipe, lanes, self.threads)
 
     def unload(self) -> None:
         if self._learner:
@@ -92,9 +101,9 @@ class LocalEngine:
     def steps(self, walk: Pass, first: int = 0) -> Iterator[Learned]:
         rows = self._shard.rows_of(walk.held)
         assert self._learner
-        return learn_windows(
-            self._learner, rows, walk, range(first, rows.window_count), self._threads
-        )
+        count, windows = rows.window_count, (first, self._learner.lanes, self.threads)
+        for number, block, order in ordered_windows(rows, walk, *windows):
+            yield self._learner.learn(block, order, walk, (number / count, (number + 1) / count))
 
     def table(self) -> Table:
         assert self._learner

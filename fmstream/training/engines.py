@@ -1,6 +1,7 @@
 """Choose between this process and a cluster."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -24,4 +25,11 @@ def open_engines(reading: Reading, progress: Progress) -> Iterator[Engines]:
             Shard(dataset, valid, design, settings, folder, progress), dataset.threads
         )
 
-    yield local
+    if not reading.on_cluster:
+        yield local
+        return
+    from fmstream.training.cluster.connection import connected
+    from fmstream.training.cluster.engine import ClusterEngine
+
+    with connected(reading) as client:
+        yield functools.partial(ClusterEngine, client, progress)

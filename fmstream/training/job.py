@@ -103,7 +103,9 @@ def _identity(
         [(f"--valid {name}", mark) for name, mark in fingerprint(valid).items()] if valid else []
     )
     inputs += [("the --warm-start model", parent.file.checksum)] if parent else []
-    return as_stored({"settings": settings.that_shape_the_model(), "inputs": inputs})
+    # A cluster's checkpoint counts rounds and one process's counts windows, so they do not mix.
+    shaping = settings.that_shape_the_model() | {"workers or --cluster": settings.on_cluster}
+    return as_stored({"settings": shaping, "inputs": inputs})
 
 
 def train(

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,11 +38,14 @@ class Pass(NamedTuple):
     held: bool = False  # Pass over the validation rows instead.
 
     @staticmethod
-    def of(epoch: int, seed: int, shuffle: bool, **rest: float) -> "Pass":
+    def of(epoch: int, seed: int, shuffle: bool, **rest: Any) -> "Pass":
         """Rates cool during a shuffled epoch. In time order the newest rows deserve no less."""
         drawn = int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]) >> 1
         warmth = (1.0, COOLEST if shuffle else 1.0)
-        return Pass(drawn if shuffle else None, epoch == 0, warmth=warmth, **rest)  # type: ignore[arg-type]
+        return Pass(drawn if shuffle else None, epoch == 0, warmth=warmth, **rest)
+
+    def warmth_at(self, share: float) -> float:
+        return float(np.interp(share, (0, 1), self.warmth))
 
     def order(self, block: Block, window: int) -> NDArray[np.int64]:
         order = np.empty(block.rows, np.int64)
@@ -106,7 +109,7 @@ class Learner:
     ) -> Learned:
         """Learn these rows of the block, which lie in this span of the pass."""
         design, recipe, exchange = self.table.design, self.recipe, self._exchange
-        start, end = (float(np.interp(point, (0, 1), walk.warmth)) for point in span)
+        start, end = map(walk.warmth_at, span)
         pace = Pace(
             rate=recipe.learning_rate,
             linear_rate=recipe.linear_learning_rate,

@@ -235,7 +235,7 @@ def prepare(
         validation_rows=held,
         cutoff=cutoff,
         mean=true_mean(census, negatives_kept(settings)[0]),
-        lanes=lanes_for(design, found.recipe, census, dataset.threads),
+        lanes=lanes_for(design, found.recipe, census, engine.threads),
         epoch_work=epoch_work,
         seals=engine.seals,
         notes=notes,

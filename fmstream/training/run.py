@@ -19,7 +19,6 @@ from fmstream.training.checkpoints import CHECKPOINT_FILE, Checkpointer
 from fmstream.training.engine import Engine
 from fmstream.training.learner import COOLEST, Learned, Pass
 from fmstream.training.recipe import Recipe, fresh_table
-from fmstream.training.shard import Seal
 from fmstream.training.trials import has_stalled
 
 REFIT_WORK = 2e7  # Up to this much an epoch, held-out rows are learned by training again on all.
@@ -37,7 +36,7 @@ class Plan:
     mean: float
     lanes: int
     epoch_work: float
-    seals: list[Seal]
+    seals: dict[str, Any]
     notes: dict[str, Any]  # For the model's record.
 
     @property

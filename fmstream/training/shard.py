@@ -40,7 +40,7 @@ class Shard:
         self._settings, self._folder, self._progress = settings, folder, progress
         self._seed = (settings.seed + 7919 * number) % 2**31
         self._limit = math.inf if settings.spill_limit is None else settings.spill_limit * 1e9
-        self._audit, self._digest = Audit(settings.skip_bad_rows), RowDigest()
+        self.audit, self._digest = Audit(settings.skip_bad_rows), RowDigest()
         self.rows = Rows(self._training_blocks, design.schema, folder / "train")
         self.held: Rows | None = None
 
@@ -51,13 +51,9 @@ class Shard:
 
     def _training_blocks(self) -> Iterator[Block]:
         """Draws depend on a row's position alone, so every copy of a table trains alike."""
-        self._audit, keep, row = (
-            Audit(self._settings.skip_bad_rows),
-            self._settings.keep_negatives,
-            0,
-        )
-        schema = self._design.schema
-        for block in encode_all(self._dataset, schema, True, self._audit, lambda e: e.usable):
+        self.audit = Audit(self._settings.skip_bad_rows)
+        schema, keep, row = self._design.schema, self._settings.keep_negatives, 0
+        for block in encode_all(self._dataset, schema, True, self.audit, lambda e: e.usable):
             if isinstance(self._settings, UpdateSettings):
                 self._digest.add(block)
             block.column(TAG)[:] += self._draws(row, block.rows, 0)
@@ -81,8 +77,7 @@ class Shard:
 
         self.rows.reuse(None)
         self.rows.fill(self._limit, observe)
-        self._audit.report()
-        census.skipped, census.digest, self._digest = self._audit.skipped, self._digest, RowDigest()
+        census.skipped, census.digest, self._digest = self.audit.skipped, self._digest, RowDigest()
         if not self.rows.spill and self.rows.window_count > 1:
             self._announce_streaming(census)
         return census
@@ -134,6 +129,8 @@ class Shard:
             self._progress.stop_if_asked()
             return 0
 
+        if self.held:
+            self.held.close()
         self.held = Rows(
             given if self._valid else newest, self._design.schema, self._folder / "valid"
         )

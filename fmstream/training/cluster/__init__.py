@@ -1,0 +1,1 @@
+"""Training and scoring on Dask. docs/cluster.md describes the design."""

@@ -1,0 +1,188 @@
+"""What a worker holds: a copy of the table, and the shards that it has been asked about."""
+
+import shutil
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import distributed
+import numpy as np
+
+from fmstream.config import Settings
+from fmstream.errors import ClusterError
+from fmstream.features.encoder import Audit
+from fmstream.kernels.blocks import Block
+from fmstream.model.design import Design
+from fmstream.model.metrics import Metrics
+from fmstream.model.table import Table
+from fmstream.progress import Progress
+from fmstream.sources.dataset import Dataset
+from fmstream.training.census import Census
+from fmstream.training.cluster.merging import Changes
+from fmstream.training.cluster.rounds import Cursor, Round, RoundLearner, Span, per_slot, shared
+from fmstream.training.learner import Learner, Pass
+from fmstream.training.recipe import Recipe
+from fmstream.training.shard import Seal, Shard
+
+
+@dataclass(frozen=True)
+class Job:
+    key: str
+    datasets: list[Dataset]  # One for each shard.
+    valid: list[Dataset]
+    design: Design
+    settings: Settings
+    threads: int
+    folder: Path | None  # For spills that outlive the workers, if these share the driver's disk.
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where the job stands. Every call brings it, so that any worker can take any shard over."""
+
+    version: int = 0  # Of the table.
+    seals: tuple[Seal, ...] = ()
+    cutoff: float | None = None
+
+
+@dataclass
+class Snapshot:
+    """A table's touched slots, and the weights outside them."""
+
+    slots: np.ndarray
+    values: list[np.ndarray]
+    outside: list[np.ndarray]
+
+    @staticmethod
+    def of(table: Table) -> "Snapshot":
+        slots = table.touched()
+        values = [array.take(slots, axis=0) for array in per_slot(table)]
+        return Snapshot(slots, values, [array.copy() for array in shared(table)])
+
+    def write_to(self, table: Table) -> Table:
+        for array, values in zip(per_slot(table), self.values, strict=True):
+            array[self.slots] = values
+        for array, values in zip(shared(table), self.outside, strict=True):
+            array[:] = values
+        return table
+
+
+class Replica:
+    def __init__(self, job: Job) -> None:
+        self._job, self.lock, self._standing = job, threading.Lock(), Standing()
+        home = job.settings.spill_dir or distributed.get_worker().local_directory
+        self._folder = job.folder or Path(home, job.key)
+        self._shards: dict[int, Shard] = {}
+        self._cursors: dict[int, Cursor] = {}
+        self._rounds: RoundLearner | None = None
+        self._staged: tuple[int, tuple[Changes, ...]] = (-1, ())
+
+    def catch_up(self, standing: Standing) -> None:
+        """A merge takes effect only when the driver, by its next call, says that all have it."""
+        if standing.version < self._standing.version:
+            raise ClusterError("This task is of a round that was given up.")
+        if standing.version == self._staged[0]:
+            *parts, outside = self._staged[1]
+            for part in parts:
+                part.add_to(per_slot(self._table))
+            outside.add_to(shared(self._table))
+            self._staged = (-1, ())
+        self._standing = standing
+
+    @property
+    def _table(self) -> Table:
+        assert self._rounds
+        return self._rounds.learner.table
+
+    def _open(self, number: int) -> Shard:
+        job, folder = self._job, self._folder / f"shard-{number}"
+        self.release(number)
+        valid = job.valid[number] if job.valid else None
+        self._shards[number] = Shard(
+            job.datasets[number], valid, job.design, job.settings, folder, Progress(), number
+        )
+        return self._shards[number]
+
+    def _shard(self, number: int) -> Shard:
+        if number not in self._shards:
+            self._open(number).resume(self._standing.seals[number])
+            if self._standing.cutoff is not None:
+                self.hold_out(number, self._standing.cutoff)
+        return self._shards[number]
+
+    def release(self, number: int) -> None:
+        self._cursors.pop(number, None)
+        if shard := self._shards.pop(number, None):
+            shard.close()
+
+    def survey(self, number: int) -> tuple[Census, Audit, Seal]:
+        shard = self._open(number)
+        return shard.survey(), shard.audit, shard.seal
+
+    def hold_out(self, number: int, cutoff: float) -> int:
+        return self._shard(number).hold_out(cutoff)
+
+    def sample(self, number: int, rows: int, held: bool) -> Block:
+        return self._shard(number).sample(rows, held)
+
+    def validate(self, number: int, negatives_kept: float) -> Metrics:
+        return self._shard(number).validate(self._table.scorer, negatives_kept)
+
+    def load(self, snapshot: Snapshot, design: Design, recipe: Recipe, lanes: int) -> None:
+        self._unload()
+        table = snapshot.write_to(Table(design, recipe.carries))
+        self._rounds = RoundLearner(Learner(table, recipe, lanes, self._job.threads))
+
+    def _unload(self) -> None:
+        if self._rounds:
+            self._rounds.learner.close()
+        self._rounds, self._cursors, self._staged = None, {}, (-1, ())
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot.of(self._table)
+
+    def learn(self, number: int, walk: Pass, span: Span, parts: int) -> Round:
+        assert self._rounds
+        cursor = self._cursors.get(number)
+        if not cursor or (cursor.walk, cursor.place) != (walk, span[0]):
+            rows, learner = self._shard(number).rows_of(walk.held), self._rounds.learner
+            cursor = self._cursors[number] = Cursor(rows, walk, span[0], learner, self._job.threads)
+        return self._rounds.learn(cursor, span[1], parts)
+
+    def stage(self, *merged: Changes) -> None:
+        self._staged = (self._standing.version + 1, merged)
+
+    def close(self) -> None:
+        with self.lock:
+            self._unload()
+            for number in list(self._shards):
+                self.release(number)
+            if not self._job.folder:
+                shutil.rmtree(self._folder, ignore_errors=True)
+
+
+_replicas: dict[str, Replica] = {}
+
+
+class Lease:
+    """A Dask actor that keeps a replica alive. Dask drops it when its driver goes, however."""
+
+    def __init__(self, job: Job) -> None:
+        _replicas[job.key] = Replica(job)
+        # On a thread, since Dask drops actors in its event loop and a task may hold the lock.
+        weakref.finalize(self, lambda: threading.Thread(target=end, args=[job.key]).start())
+
+
+def end(key: str) -> None:
+    if replica := _replicas.pop(key, None):
+        replica.close()
+
+
+def call(key: str, standing: Standing, method: Callable[..., Any], *args: Any, **named: Any) -> Any:
+    replica = _replicas[key]
+    with replica.lock:
+        replica.catch_up(standing)
+        return method(replica, *args, **named)

@@ -56,7 +56,7 @@ class _Estimator(BaseEstimator):
     def _table(self, X: Any, reset: bool) -> pa.Table:
         if hasattr(X, "columns"):
             validate_data(self, X, reset=reset, skip_check_array=True)
-            table = as_table(X)
+            table: pa.Table = as_table(X)
             named = hasattr(self, "feature_names_in_")
             return table if named else table.rename_columns(self._names())
         is_text = getattr(X, "dtype", np.dtype(float)).kind in "US"

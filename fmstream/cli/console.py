@@ -57,7 +57,8 @@ class Console(Progress):
 class _Bar:
     def __init__(self, name: str, total: int | None) -> None:
         self._name, self._total, self._done = name, total, 0
-        self._started, self._display = time.monotonic(), None
+        self._started = time.monotonic()
+        self._display: Any = None
 
     def advance(self, rows: int) -> None:
         self._done += rows
@@ -73,7 +74,7 @@ class _Bar:
     def _open(self) -> Any:
         from rich import console, progress
 
-        self._display: Any = progress.Progress(
+        self._display = progress.Progress(
             "{task.description}",
             progress.BarColumn(),
             progress.TaskProgressColumn(),

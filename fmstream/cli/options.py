@@ -37,7 +37,7 @@ def with_flags(settings: type[Reading]) -> Callable[[Command], Command]:
     """The command gets the flags that were given as its `**` argument."""
     fields = dataclasses.fields(settings)
     # A class's own settings say most about the command, so they come before inherited ones.
-    owners = [kind.__dict__.get("__annotations__", {}) for kind in settings.__mro__]
+    owners = [inspect.get_annotations(kind) for kind in settings.__mro__]
     ordered = [field for owner in owners for field in fields if field.name in owner]
 
     def decorate(command: Command) -> Command:

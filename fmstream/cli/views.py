@@ -54,7 +54,9 @@ def _columns(report: Report) -> str:
     rows = []
     for role in roles:
         field = fields.pop(role["column"], None)
-        facts = (field["distinct"], _share(field["collisions"])) if field else ("", "")
+        facts = ("", "")
+        if field:
+            facts = (field["distinct"], _share(field["collisions"]) * (field["slots"] > 1))
         rows.append((role["column"], role["role"], *facts, _share(role["missing"]), role["reason"]))
     heading = ("column", "role", "distinct", "collide", "missing", "why")
     return (
@@ -98,11 +100,12 @@ def training(report: Report) -> str:
     shown = [name for name in names if report["rank"] or name not in ("learning_rate", "l2")]
     source = f"the best of {report['trials']} trials" if report["trials"] else "not searched"
     spent = sorted(report["seconds"].items(), key=lambda item: -item[1])
+    times = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in spent if seconds >= 0.005)
     return "\n".join([
         _columns(report),
         f"Settings ({source}): " + ", ".join(f"{_words(n)} {recipe[n]:g}" for n in shown) + ".",
         *_validation(report),
-        "Time: " + ", ".join(f"{name} {seconds:.2f} s" for name, seconds in spent if seconds >= 0.005) + ".",
+        f"Time: {times}.",
         f"Model: {report['out']} ({in_units(report['bytes'])}), from {report['rows']:,} rows. "
         "Its settings are in config.toml there.",
     ])  # fmt: skip
@@ -120,7 +123,8 @@ def demo(report: Report) -> str:
     model, test = (shlex.quote(report[key]) for key in ("out", "test_data"))
     page = shlex.quote(report["out"] + ".html")
     return (
-        f"\n{training(report)}\n\nOn {report['test']['rows']:,} new rows:\n{pairs(report['test'])}\n\n"
+        f"\n{training(report)}\n\n"
+        f"On {report['test']['rows']:,} new rows:\n{pairs(report['test'])}\n\n"
         f"Try next:\n  fmstream predict {model} {test} --keep site,ad\n"
         f"  fmstream evaluate {model} {test} --by device\n"
         f"  fmstream explain {model} {test}\n"
@@ -133,7 +137,7 @@ def explanation(report: Report) -> str:
         columns = ((c["column"], c["importance"], c["alone"]) for c in report["columns"])
         met = ((" x ".join(p["columns"]), p["importance"]) for p in report["pairs"][:SHOWN])
         return (
-            f"How far each term moves the score (standard deviation over {report['rows']:,} rows):\n\n"
+            f"How far each term moves the score (deviation over {report['rows']:,} rows):\n\n"
             f"{table(('column', 'in all', 'alone'), columns)}\n\n{table(('pair', 'effect'), met)}"
         )
     parts = report["contributions"]
@@ -152,47 +156,33 @@ def update(report: Report) -> str:
     rows = [(p["partition"], p["status"], p["reason"]) for p in report["partitions"]]
     lines = [table(("partition", "status", "why"), rows, left=(0, 1, 2))] if rows else []
     if gate := report.get("gate"):
-        lines.append(
-            f"Gate, on {gate['rows']:,} rows: loss {gate['loss']:.5f} against {_cell(gate['live_loss'])} live."
-        )
-    if fullest := report.get("occupancy"):
-        lines.append(
-            f"Table: {fullest['overall']:.1%} full; '{printable(fullest['field'])}' is fullest, at {fullest['fullest']:.1%}."
-        )
-    return "\n".join(
-        [*lines, f"{report['verdict'].capitalize()}. Live version: {report['live'] or 'none'}."]
-    )
+        losses = f"{gate['loss']:.5f} against {_cell(gate['live_loss'])} live"
+        lines.append(f"Gate, on {gate['rows']:,} rows: loss {losses}.")
+    if table_use := report.get("occupancy"):
+        fullest = f"'{printable(table_use['field'])}' is fullest, at {table_use['fullest']:.1%}"
+        lines.append(f"Table: {table_use['overall']:.1%} full; {fullest}.")
+    lines.append(f"{report['verdict'].capitalize()}. Live version: {report['live'] or 'none'}.")
+    return "\n".join(lines)
 
 
 def history(report: Report) -> str:
-    rows = [
-        (
+    figures = ("loss", "live_loss", "calibration")
+
+    def line(run: Report) -> tuple[Any, ...]:
+        is_live = run["version"] == report["live"] and run["verdict"] == "published"
+        return (
             run["time"][:16].replace("T", " "),
             run["verdict"],
-            f"{run['version'] or ''}{' (live)' * (run['version'] == report['live'] and run['verdict'] == 'published')}",
+            f"{run['version'] or ''}{' (live)' * is_live}",
             run["rows"],
-            *((run["gate"] or {}).get(key) or "" for key in ("loss", "live_loss", "calibration")),
+            *((run["gate"] or {}).get(key) or "" for key in figures),
             _some(run["learned"]),
             " ".join(run["problems"]),
         )
-        for run in report["runs"]
-    ]
-    heading = (
-        "time (UTC)",
-        "verdict",
-        "version",
-        "rows",
-        "loss",
-        "live loss",
-        "calibration",
-        "data",
-        "",
-    )
-    aside = [
-        f"Set aside: {printable(name)}: {printable(why)}"
-        for name, why in report["set_aside"].items()
-    ]
-    return "\n".join([table(heading, rows, left=(0, 1, 2, 7, 8)), *aside])
+
+    heading = ("time (UTC)", "verdict", "version", "rows", *map(_words, figures), "data", "")
+    aside = [printable(f"Set aside: {name}: {why}") for name, why in report["set_aside"].items()]
+    return "\n".join([table(heading, map(line, report["runs"]), left=(0, 1, 2, 7, 8)), *aside])
 
 
 def rollback(report: Report) -> str:

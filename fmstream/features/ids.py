@@ -100,7 +100,7 @@ def canonical_text(value: Any) -> str | bytes:
         if value != value:
             return ""
         if float(value).is_integer():
-            if abs(value) >= EXACT_BELOW[getattr(value, "itemsize", 8) * 8]:
+            if abs(float(value)) >= EXACT_BELOW[getattr(value, "itemsize", 8) * 8]:
                 raise ValueError(INEXACT)
             return str(int(value))
     if isinstance(value, bytes):

@@ -52,7 +52,7 @@ def _is_smooth(sample: Distribution) -> bool:
     before = np.concatenate([[0], counts[:-1] * adjacent])
     after = np.concatenate([counts[1:] * adjacent, [0]])
     inner = np.ones(len(counts), bool)
-    inner[[0, counts.argmax(), -1]] = False  # Counts pile up at zero and at a cap.
+    inner[[0, int(counts.argmax()), -1]] = False  # Counts pile up at zero and at a cap.
     # Any frequency between those of its two neighbours is in line with them.
     excess = np.maximum(counts - np.maximum(before, after), np.minimum(before, after) - counts)
     rough = np.maximum(excess - 2 * np.sqrt(counts), 0)

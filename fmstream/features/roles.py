@@ -218,7 +218,7 @@ def _any_separator(column: ColumnSample) -> str | None:
 def _is_large(column: ColumnSample, values: ColumnSample | None) -> bool:
     others = values.arrays if values else [None] * len(column.arrays)
     for array, other in zip(column.arrays, others, strict=True):
-        items = pairs_of(array, other).values
+        items: pa.Array = pairs_of(array, other).values
         if is_text(items.type):
             raise WrongTypeError(f"holds {array.type}, whose values are not numbers")
         if (np.abs(to_numbers(items, None, overlook)) > LARGE_SPARSE_VALUE).any():

@@ -100,7 +100,7 @@ class Schema:
         def frozen(values: dict[str, Any]) -> dict[str, Any]:
             return {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
 
-        parts = {
+        parts: dict[str, Any] = {
             "fields": tuple(Field(**frozen(field)) for field in stored["fields"]),
             "target": Target(**stored["target"]),
             "roles": tuple(Role(**role) for role in stored["roles"]),

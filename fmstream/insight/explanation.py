@@ -46,10 +46,8 @@ def importance(model: SavedModel, chunks: Iterable[Features]) -> dict[str, Any]:
         values = np.concatenate(
             [met + alone[:, None] * np.eye(len(names)), totals[:, None]], axis=1
         )
-        rows, sums = (
-            rows + len(values),
-            sums + np.stack([values.sum(axis=0), (values**2).sum(axis=0)]),
-        )
+        rows += len(values)
+        sums += np.stack([values.sum(axis=0), (values**2).sum(axis=0)])
     if not rows:
         raise DataError(f"There are no rows to explain with at most {MOST_FEATURES:,} features.")
     spread = np.sqrt(np.maximum(sums[1] / rows - (sums[0] / rows) ** 2, 0)).tolist()
@@ -85,10 +83,8 @@ def overall(model: SavedModel, dataset: Dataset | None) -> dict[str, Any]:
         return importance(model, parts)
 
     def chunks() -> Iterator[Features]:
-        schema, audit = (
-            as_read(design.schema, dataset),
-            Audit(dataset.request.reading.skip_bad_rows),
-        )
+        schema = as_read(design.schema, dataset)
+        audit = Audit(dataset.request.reading.skip_bad_rows)
         for batch in dataset.sample(schema.keys(False), rows)[0]:
             encoded = encode(schema, batch, False)
             audit.review(encoded.findings)

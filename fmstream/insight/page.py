@@ -59,7 +59,7 @@ def write_report(
     summary = metrics.summary() if metrics else training["validation"]
     curve = metrics.curve() if metrics else training["curve"]
     curve = curve if curve and any(curve["negatives"]) and any(curve["positives"]) else None
-    figures = {
+    figures: dict[str, tuple[Callable[[Axes, Any], None], Any]] = {
         "Quality over time": (plots.over_time, runs),
         "Learning curves": (plots.learning, training["epochs"] and training),
         "Calibration": (plots.calibration, curve),
@@ -70,21 +70,14 @@ def write_report(
         "Collisions": (plots.collisions, training["table"]),
     }
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    page = (
-        jinja2.Environment(autoescape=True)
-        .from_string(template)
-        .render(
-            design=model.design,
-            training=training,
-            summary=summary,
-            headlines={
-                name: summary[key] for key, name in HEADLINES.items() if key in (summary or {})
-            },
-            from_data=dataset is not None,
-            importance={column["column"]: column["importance"] for column in importance["columns"]},
-            figures={
-                title: _drawn(draw, facts) for title, (draw, facts) in figures.items() if facts
-            },  # type: ignore[arg-type]
-        )
+    environment = jinja2.Environment(autoescape=True)
+    page = environment.from_string(template).render(
+        design=model.design,
+        training=training,
+        summary=summary,
+        headlines={name: summary[key] for key, name in HEADLINES.items() if key in (summary or {})},
+        from_data=dataset is not None,
+        importance={column["column"]: column["importance"] for column in importance["columns"]},
+        figures={title: _drawn(draw, facts) for title, (draw, facts) in figures.items() if facts},
     )
     write_text(path, page)

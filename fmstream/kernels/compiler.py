@@ -35,7 +35,7 @@ def compile_kernel(
         return packed_type(words), generate
 
     def entry(words: Any) -> int:
-        return function(*unpack(words))  # type: ignore[call-arg,misc]
+        return function(*unpack(words))
 
     compiled = numba.cfunc(types.int64(types.CPointer(types.int64)), **OPTIONS)(entry)
     module = llvm.parse_assembly(compiled.inspect_llvm())

@@ -84,7 +84,7 @@ def _without_zero_fraction(text: Pointer, start: int, stop: int) -> int:
 
 
 @inline
-def _hash_canonical(text: Pointer, start: int, stop: int, seed: int) -> Any:
+def _hash_canonical(text: Pointer, start: Any, stop: Any, seed: int) -> Any:
     while start < stop and text[start] == SPACE:
         start += 1
     while start < stop and text[stop - 1] == SPACE:

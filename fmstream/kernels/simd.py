@@ -9,21 +9,22 @@ from typing import Any, TypeAlias
 
 Vector: TypeAlias = Any
 Pointer: TypeAlias = Any
+Number: TypeAlias = Any  # Of whatever width Numba infers.
 
 
-def load(source: Pointer, at: int, lanes: int) -> Vector:
+def load(source: Pointer, at: Number, lanes: int) -> Vector:
     """Read `source[at : at + lanes]`, converting integers to floats."""
 
 
-def store(target: Pointer, at: int, vector: Vector) -> None:
+def store(target: Pointer, at: Number, vector: Vector) -> None:
     """Write the vector at `target[at:]`."""
 
 
-def splat(value: float, lanes: int) -> Vector:
+def splat(value: Number, lanes: int) -> Vector:
     """A vector with `value` in every lane."""
 
 
-def four(first: float, second: float, third: float, fourth: float) -> Vector:
+def four(first: Number, second: Number, third: Number, fourth: Number) -> Vector:
     """A vector of four lanes."""
 
 
@@ -63,27 +64,27 @@ def advance(pointer: Pointer, items: int) -> Pointer:
     """`pointer[items:]`."""
 
 
-def load_word(source: Pointer, at: int) -> Any:
+def load_word(source: Pointer, at: Number) -> Any:
     """The little-endian uint32 at byte `at`, which need not be aligned."""
 
 
-def as_float(bits: int) -> Any:
+def as_float(bits: Number) -> Any:
     """The float32 with these 32 bits."""
 
 
-def count_ones(bits: int) -> Any:
+def count_ones(bits: Number) -> Any:
     """The number of set bits."""
 
 
-def prefetch(source: Pointer, at: int) -> None:
+def prefetch(source: Pointer, at: Number) -> None:
     """Start to load the cache line of `source[at]`. Never faults."""
 
 
-def publish(counters: Pointer, at: int, value: int) -> None:
+def publish(counters: Pointer, at: Number, value: int) -> None:
     """Store a counter after all earlier writes (release order)."""
 
 
-def observe(counters: Pointer, at: int) -> Any:
+def observe(counters: Pointer, at: Number) -> Any:
     """Load a counter before all later reads (acquire order)."""
 
 

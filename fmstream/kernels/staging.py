@@ -94,7 +94,7 @@ def _slot(regions: Regions, field: int, code: Any) -> Any:
 
 
 @inline
-def _owner(slot: Any, lanes: int) -> int:
+def _owner(slot: Any, lanes: int) -> Any:
     # Four slots can share a cache line, so they share an owner.
     return i64((u64(u32((slot >> u32(2)) * u32(0x9E3779B1))) * u64(lanes)) >> u64(32))
 

@@ -17,12 +17,7 @@ from fmstream.kernels.families import FAMILIES, Shape, reader
 from fmstream.kernels.jit import Kernel, inline
 from fmstream.kernels.losses import LOSSES
 from fmstream.kernels.memory import APART
-from fmstream.kernels.optimizers import (
-    HEAD,
-    LINEAR,
-    LINEAR_SUM,
-    OPTIMIZERS,
-)
+from fmstream.kernels.optimizers import HEAD, LINEAR, LINEAR_SUM, OPTIMIZERS
 from fmstream.kernels.simd import Pointer, advance, as_float, load, store
 from fmstream.kernels.staging import (
     LEAD,

@@ -91,7 +91,7 @@ def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> 
     per_factor = f32(1 / stride)
 
     @inline
-    def first_factors(extras: Extras, slot: int) -> Vector:
+    def first_factors(extras: Extras, slot: Any) -> Vector:
         code = hash_word(u32(slot), 0)
         one, other = code & (NOISE - 1), (code >> 16) & (NOISE - 1)
         noise = load(extras.noise, one, stride) + load(extras.noise, other, stride)

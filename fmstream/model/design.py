@@ -92,13 +92,14 @@ class Design:
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Design":
-        values = {key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()}
+        values: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in stored.items()}
         if (version := values.pop("hash_version")) != HASH_VERSION:
             raise DamagedError(
                 f"The model has hash version {version}. Upgrade fmstream to read it."
             )
         values["meetings"] = tuple(map(tuple, stored["meetings"]))
-        return Design(**values | {"schema": Schema.from_json(stored["schema"])})
+        values["schema"] = Schema.from_json(stored["schema"])
+        return Design(**values)
 
 
 def packed_meets(meets: NDArray[np.float32]) -> NDArray[np.float32]:

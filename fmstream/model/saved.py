@@ -61,10 +61,8 @@ class SavedModel:
         if index_slots(self.slots, len(self.slots), design.slots, index):
             raise DamagedError(f"{self.file.path} is damaged: its slots are out of order.")
         if not len(self.slots):  # An absent slot reads the first stored one, times zero.
-            linear, factors = (
-                np.zeros(1, linear.dtype),
-                np.zeros(design.shape.stride, factors.dtype),
-            )
+            linear = np.zeros(1, linear.dtype)
+            factors = np.zeros(design.shape.stride, factors.dtype)
         meets = packed_meets(self.meets)
         weights = Weights(linear, factors, design.group_of_field, meets, index, self.scales)
         return Scorer(design, weights, self.bias)

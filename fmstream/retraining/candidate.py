@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,7 +27,10 @@ from fmstream.training.preparation import holdout_cutoff, surveyed
 from fmstream.training.recipe import Recipe
 from fmstream.training.run import check_loss
 
-REWIND = "To learn it as it is now, run `fmstream rollback STORE --before {0}`; to ignore it, give --exclude {1}."
+REWIND = (
+    "To learn it as it is now, run `fmstream rollback STORE --before {0}`; "
+    "to ignore it, give --exclude {1}."
+)
 MANY_VALUES = 50  # Fewer may be new each day by nature, as the hours of a day are.
 MEND = "Mend it, or if the change is real give --accept {0}."
 
@@ -55,7 +59,7 @@ class Journal:
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Journal":
-        parts = {
+        parts: dict[str, Any] = {
             "recipe": Recipe(**stored["recipe"]),
             "entries": [Entry(**entry) for entry in stored["entries"]],
             "aside": {key: Aside(**aside) for key, aside in stored["aside"].items()},
@@ -144,13 +148,8 @@ class Candidate:
         learned = self.store.ledger + journal.entries
         if same := ledger.repeated_entries(task, census.digest, learned):
             journal.entries.append(self._entry(task, max(entry.version for entry in same)))
-            journal.outcomes.append(
-                outcome(
-                    partition,
-                    "known",
-                    f"the same rows as {same[0].name}{' and on' * (len(same) > 1)}",
-                )
-            )
+            reason = f"the same rows as {same[0].name}{' and on' * (len(same) > 1)}"
+            journal.outcomes.append(outcome(partition, "known", reason))
             return None
         if old := ledger.overlapped_entries(task, census.digest, learned):
             how = (
@@ -182,19 +181,16 @@ class Candidate:
         )
         return census, kept
 
+    def _pass(self, epoch: int, negatives_kept: float) -> Pass:
+        seed, shuffle = self.settings.seed, not self.settings.no_shuffle
+        return Pass.of(epoch, seed, shuffle, negatives_kept=negatives_kept)
+
     def _begin(self, number: int, task: Task) -> None:
         """Learn the rows that the last gate used, and move the clock to this partition."""
         journal, period = self.journal, task.partition.period
         if self.held:
-            walk = Pass.of(
-                0,
-                self.settings.seed,
-                not self.settings.no_shuffle,
-                negatives_kept=self.held.negatives_kept,
-            )
-            learned = Learner(self.table, journal.recipe).learn(
-                self.held.rows, walk.order(self.held.rows, 0), walk
-            )
+            rows, walk = self.held.rows, self._pass(0, self.held.negatives_kept)
+            learned = Learner(self.table, journal.recipe).learn(rows, walk.order(rows, 0), walk)
             check_loss(learned, journal.recipe)
         # Without dates in the paths, each run that learns something counts as a day.
         day = int(period[0] // 86400) if period else (journal.day or 0) + (journal.task < 0)
@@ -212,16 +208,11 @@ class Candidate:
         if journal.task != number:
             self._begin(number, task)
         cutoff = holdout_cutoff(census, settings.holdout)
-        engine.load(
-            self.table,
-            journal.recipe,
-            lanes_for(self.table.design, journal.recipe, census, engine.threads),
-        )
+        lanes = lanes_for(self.table.design, journal.recipe, census, engine.threads)
+        engine.load(self.table, journal.recipe, lanes)
         while journal.epoch < (settings.epochs or 1):
-            walk = Pass.of(
-                journal.epoch, settings.seed, not settings.no_shuffle, negatives_kept=kept
-            )
-            walk, total = walk if cutoff is None else walk._replace(cutoff=cutoff), Learned()
+            walk, total = self._pass(journal.epoch, kept), Learned()
+            walk = walk if cutoff is None else walk._replace(cutoff=cutoff)
             with self.progress.phase("training", census.rows):
                 for learned in engine.steps(walk, journal.step):
                     journal.step, total = journal.step + 1, total.plus(learned)
@@ -235,12 +226,8 @@ class Candidate:
         if not journal.trained and self.held:
             # The first partition met no model, so its held rows start the history of the checks.
             view = checks.model_view(self.table, self.held.rows, kept)
-            view["unseen"] = {
-                f.name: view["unseen"][f.name]
-                for f, distinct in zip(
-                    self.table.design.schema.fields, census.distinct, strict=True
-                )
-                if f.name in view["unseen"] and distinct > MANY_VALUES
-            }
+            fields = self.table.design.schema.fields
+            for few in itertools.compress(fields, census.distinct <= MANY_VALUES):
+                view["unseen"].pop(few.name, None)
             journal.entries[-1].profile = (journal.entries[-1].profile or {}) | view
         journal.trained = True

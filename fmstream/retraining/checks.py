@@ -11,6 +11,7 @@ from typing import Any
 import mmh3
 import numpy as np
 
+from fmstream.features.schema import Schema
 from fmstream.kernels.blocks import CODE, FIELD, HEADER, Block
 from fmstream.kernels.optimizers import COUNT
 from fmstream.model.metrics import Metrics, Scored
@@ -36,10 +37,8 @@ def model_view(table: Table, sample: Block, negatives_kept: float) -> Profile:
                 unseen[field.name] = float(
                     (table.heads[design.slots_of(number, codes), COUNT] == 0).mean()
                 )
-    scored, metrics = (
-        Scored.of(sample, table.scorer.scores(sample), negatives_kept),
-        Metrics(design.loss, 1),
-    )
+    scored = Scored.of(sample, table.scorer.scores(sample), negatives_kept)
+    metrics = Metrics(design.loss, 1)
     metrics.add(scored)
     constant, varied = metrics.constant_loss(), np.ptp(scored.labels) and np.ptp(scored.scores)
     return {
@@ -50,44 +49,41 @@ def model_view(table: Table, sample: Block, negatives_kept: float) -> Profile:
     }
 
 
-def profile_of(
-    table: Table, census: Census, sample: Block, negatives_kept: float, trained: bool
-) -> Profile:
-    schema, mean = table.design.schema, true_mean(census, negatives_kept)
-    missing = {}
+def _missing_shares(schema: Schema, sample: Block) -> dict[str, float]:
+    shares = {}
     for number, field in enumerate(schema.fields):
         if field.dense and field.kind != "cross":
             code = mmh3.hash(b"", field.seed, signed=False) if field.hashed else 0
-            missing[field.name] = float((sample.records[:, HEADER + number] == code).mean())
+            shares[field.name] = float((sample.records[:, HEADER + number] == code).mean())
         elif not field.dense:
-            rows = np.flatnonzero(sample.entries[:, FIELD] == number)
-            missing[field.name] = (
-                1 - len(np.unique(sample.starts.searchsorted(rows, "right"))) / sample.rows
-            )
-    if table.design.binary:
-        rows, share = census.rows, (census.mean * census.rows + 0.5) / (census.rows + 1)
+            entries = np.flatnonzero(sample.entries[:, FIELD] == number)
+            filled = np.unique(sample.starts.searchsorted(entries, "right"))
+            shares[field.name] = 1 - len(filled) / sample.rows
+    return shares
+
+
+def profile_of(
+    table: Table, census: Census, sample: Block, negatives_kept: float, trained: bool
+) -> Profile:
+    """`level` is the mean label as log odds, or in deviations; `error` is its standard error."""
+    design, mean, rows = table.design, true_mean(census, negatives_kept), census.rows
+    if design.binary:
+        share = (census.mean * rows + 0.5) / (rows + 1)
         level = math.log(share / (1 - share) * negatives_kept)
         error = (rows * share * (1 - share)) ** -0.5
-        whole = rows * (census.mean + (1 - census.mean) / negatives_kept)
+        rows = round(rows * (census.mean + (1 - census.mean) / negatives_kept))
     else:
-        scale = table.design.label_scale
-        level, error, whole = (
-            mean / scale,
-            (census.variance / census.rows) ** 0.5 / scale,
-            census.rows,
-        )
-    facts = {
-        "rows": round(whole),
+        level = mean / design.label_scale
+        error = (census.variance / rows) ** 0.5 / design.label_scale
+    return {
+        "rows": rows,
         "sampled": sample.rows,
         "mean": mean,
         "level": level,
         "error": error,
+        "missing": _missing_shares(design.schema, sample),
+        **(model_view(table, sample, negatives_kept) if trained else {}),
     }
-    return (
-        facts
-        | {"missing": missing}
-        | (model_view(table, sample, negatives_kept) if trained else {})
-    )
 
 
 def recent(profiles: list[Profile]) -> list[Profile]:
@@ -125,7 +121,8 @@ def _label_faults(new: Profile, history: list[Profile]) -> Iterator[str]:
     outside = min(gaps) > LABEL_MARGIN or max(gaps) < -LABEL_MARGIN
     if outside and abs(gaps[typical]) > allowed[typical]:
         means = [old["mean"] for old in history]
-        yield f"its label rate is {new['mean']:.4g}, against {min(means):.4g} to {max(means):.4g} lately"
+        usual = f"{min(means):.4g} to {max(means):.4g}"
+        yield f"its label rate is {new['mean']:.4g}, against {usual} lately"
 
 
 def _share_noise(new: Profile) -> float:
@@ -137,14 +134,15 @@ def _missing_faults(new: Profile, history: list[Profile]) -> Iterator[str]:
     for name, share in new["missing"].items() if history else ():
         shares = [old["missing"][name] for old in history]
         if not min(shares) - margin <= share <= max(shares) + margin:
-            yield f"column '{name}' is missing in {share:.0%} of rows, against {min(shares):.0%} to {max(shares):.0%} lately"
+            usual = f"{min(shares):.0%} to {max(shares):.0%}"
+            yield f"column '{name}' is missing in {share:.0%} of rows, against {usual} lately"
 
 
 def _unseen_faults(new: Profile, history: list[Profile]) -> Iterator[str]:
     for name, share in new.get("unseen", {}).items():
         shares = [old["unseen"][name] for old in history if name in old.get("unseen", {})]
         if shares:
-            # Ids turn over from day to day. Until history shows how fast, only a clean break counts.
+            # Ids turn over daily. Until history shows how fast, only a clean break counts.
             usual = max(shares) if len(shares) < SETTLED else float(np.median(shares))
             part = 0.9 if len(shares) < SETTLED else 0.75
             margin = max(SHARE_MARGIN, part * (1 - usual), _share_noise(new))
@@ -164,10 +162,9 @@ def _loss_faults(new: Profile, history: list[Profile]) -> Iterator[str]:
         float(np.median([old[key] for old in past])) for key in ("skill", "relative_loss")
     )
     lost_skill = new["skill"] < min(LEAST_SKILL * skill, skill - 2 * noise)
-    if lost_skill or new["relative_loss"] > LOSS_FACTOR * max(loss, 0.5) * (
-        1 + noise + ERRORS * new["error"]
-    ):
+    worst = LOSS_FACTOR * max(loss, 0.5) * (1 + noise + ERRORS * new["error"])
+    if lost_skill or new["relative_loss"] > worst:
         yield (
             f"the live model's loss on it is {new['relative_loss']:.2f} of a constant's, against "
-            f"{loss:.2f} lately: {'are its labels flipped?' if new['skill'] < -noise else 'are its labels right?'}"
+            f"{loss:.2f} lately: are its labels {'flipped' if new['skill'] < -noise else 'right'}?"
         )

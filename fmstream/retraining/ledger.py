@@ -48,7 +48,7 @@ def _task(partition: Partition, entries: list[Entry], store: Store, accepted: bo
         return None
     replaces = entries if any(file.path in known for file in new) else []
     if not replaces and (period := partition.period):
-        # Files of the same time have gone, so these stand in for them: hours merged into a day, say.
+        # Where files of the same time have gone, these replace them: hours merged into a day, say.
         same_time = [
             e
             for e in store.ledger

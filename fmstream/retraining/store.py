@@ -107,11 +107,11 @@ class Store:
         for entry in entries:
             self.aside.pop(entry.key, None)
 
-    def record(self, verdict: str, **facts: Any) -> dict[str, Any]:
-        blank = {"version": None, "rows": 0, "learned": [], "gate": None, "problems": []}
+    def record(self, verdict: str, **facts: Any) -> None:
+        run: dict[str, Any]
         run = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "verdict": verdict}
-        self.runs = [*self.runs[1 - MOST_RUNS :], run | blank | facts]
-        return self.runs[-1]
+        run |= {"version": None, "rows": 0, "learned": [], "gate": None, "problems": [], **facts}
+        self.runs = [*self.runs[1 - MOST_RUNS :], run]
 
     def commit(self) -> None:
         for part, count in RECENT.items():

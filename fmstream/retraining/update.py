@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import shutil
 import time
 from collections.abc import Sequence
@@ -56,7 +57,7 @@ def update(
         raise UsageError("update keeps a ledger of files, so it needs paths and not a stream.")
     if settings.valid:
         raise UsageError("update validates on the newest rows, and takes no --valid.")
-    max_age = seconds_of(settings, "max_age") if settings.max_age else None
+    max_age = seconds_of(settings, "max_age") if settings.max_age else math.inf
     settings = dataclasses.replace(settings, room_to_grow=True)
     with contextlib.nullcontext() if dry_run else locked(folder):
         store = Store.open(folder)
@@ -70,43 +71,26 @@ def update(
         partitions = partitions_of(select([*files.values()], settings.where))
         accept = [accept] if isinstance(accept, str) else accept
         tasks, others = plan_update(partitions, store, settings, accept, time.time())
-        report: Report = {
-            "verdict": "nothing new",
-            "partitions": [],
-            "problems": [],
-            "exit_code": 0,
-        }
+        report: Report = {"verdict": "nothing new", "problems": [], "exit_code": 0}
+        report["partitions"] = [outcome(task.partition, task.status) for task in tasks]
         if dry_run:
-            report |= {
-                "verdict": "dry run",
-                "partitions": [outcome(t.partition, t.status) for t in tasks],
-            }
+            report["verdict"] = "dry run"
         elif tasks:
             report |= _run(store, tasks, settings, progress)
     handled = {partition["partition"] for partition in report["partitions"]}
     report["partitions"] += [other for other in others if other["partition"] not in handled]
-
-    def alarm(code: int, problem: str) -> None:
-        report["problems"], report["exit_code"] = (
-            [*report["problems"], problem],
-            report["exit_code"] or code,
-        )
-
     if not store.live and not dry_run and not report["exit_code"]:
         causes = "; ".join(f"{other['partition']}: {other['reason']}" for other in others[:3])
-        alarm(
-            StaleError.exit_code, f"The store has no model yet, as no partition is ready. {causes}"
-        )
-    if (
-        store.live
-        and max_age is not None
-        and (age := time.time() - store.versions[-1]["published"]) > max_age
-    ):
-        alarm(
-            StaleError.exit_code,
-            f"The live model is {age / 3600:.1f} hours old, past --max-age {settings.max_age}.",
-        )
+        _alarm(report, f"The store has no model yet, as no partition is ready. {causes}")
+    if store.live and (age := time.time() - store.versions[-1]["published"]) > max_age:
+        hours, limit = f"{age / 3600:.1f} hours", settings.max_age
+        _alarm(report, f"The live model is {hours} old, past --max-age {limit}.")
     return report | {"live": store.live}
+
+
+def _alarm(report: Report, problem: str) -> None:
+    report["problems"] = [*report["problems"], problem]
+    report["exit_code"] = report["exit_code"] or StaleError.exit_code
 
 
 def _plan_digests(store: Store, tasks: list[Task], settings: UpdateSettings) -> list[str]:
@@ -132,7 +116,7 @@ def _run(store: Store, tasks: list[Task], settings: UpdateSettings, progress: Pr
         return dict(store.rejected["report"])
     source = store.model_path(store.live) if store.live else settings.warm_start
     parent = SavedModel(source) if source else None
-    design = parent and inherited(parent, settings, REBUILD)
+    design = inherited(parent, settings, REBUILD) if parent else None
     dataset = Dataset(
         [Piece(file) for task in tasks for file in task.files],
         request_for_training(design, settings),
@@ -148,10 +132,8 @@ def _run(store: Store, tasks: list[Task], settings: UpdateSettings, progress: Pr
         elif parent and design:
             training = parent.file.about["training"]
             recipe = Recipe(**training["recipe"]).following(settings)
-            table, journal = (
-                Table.load(parent.file, recipe.carries),
-                Journal(recipe, training.get("day"), True),
-            )
+            table = Table.load(parent.file, recipe.carries)
+            journal = Journal(recipe, training.get("day"), True)
             table.design, held = design, versions.held_rows(store)
         else:
             table, recipe = found(tasks, dataset, engines, settings, scratch, progress)
@@ -173,20 +155,13 @@ def _conclude(
     candidate: Candidate, parent: SavedModel | None, tasks: list[Task], plan: list[str]
 ) -> Report:
     """Gate the candidate, and commit what came of the run."""
-    store, journal, table, held = (
-        candidate.store,
-        candidate.journal,
-        candidate.table,
-        candidate.held,
-    )
+    store, journal = candidate.store, candidate.journal
+    table, held = candidate.table, candidate.held
     learned = [entry for entry in journal.entries if entry.digest is not None]
     problems = [f"Set aside {aside.name}: {aside.reason}" for aside in journal.aside.values()]
     report: Report = {"partitions": journal.outcomes, "gate": None}
-    verdict, code, reasons = (
-        "refused" if problems else "nothing new",
-        RefusedError.exit_code * bool(problems),
-        [],
-    )
+    verdict, code = ("refused", RefusedError.exit_code) if problems else ("nothing new", 0)
+    reasons: list[str] = []
     if learned and held:
         # A first model must at least match a constant.
         rival = parent or fresh_table(
@@ -199,7 +174,8 @@ def _conclude(
     if reasons:
         verdict, code = "rejected", RejectedError.exit_code
         problems.append(
-            f"The gate rejected the candidate: {'; '.join(reasons)}. The next update tries its data again."
+            f"The gate rejected the candidate: {'; '.join(reasons)}. "
+            "Its data is tried again when more arrives."
         )
         report["partitions"] = [
             o | {"status": "not learned"} if o["status"] == "learned" else o

@@ -25,12 +25,8 @@ def held_rows(store: Store) -> Held | None:
 
 def write(candidate: Candidate, parent: SavedModel | None) -> dict[str, Any]:
     """Save the candidate as the next version, which a commit makes live. Returns its occupancy."""
-    store, journal, table, held = (
-        candidate.store,
-        candidate.journal,
-        candidate.table,
-        candidate.held,
-    )
+    store, journal = candidate.store, candidate.journal
+    table, held = candidate.table, candidate.held
     version, metrics = store.last_version + 1, Metrics(table.design.loss)
     features, fullness = occupancy(table)
     validation = None
@@ -40,7 +36,7 @@ def write(candidate: Candidate, parent: SavedModel | None) -> dict[str, Any]:
         metrics.add(Scored.of(held.rows, table.scorer.scores(held.rows), held.negatives_kept))
         validation = metrics.summary() | {"rows_are": "from the newest partition"}
     earlier = parent.file.about["training"]["rows"] if parent else 0
-    training = {
+    training: dict[str, Any] = {
         "rows": earlier + sum(entry.rows for entry in journal.entries),
         "day": journal.day,
         "recipe": dataclasses.asdict(journal.recipe),

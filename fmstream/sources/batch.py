@@ -56,7 +56,7 @@ class Batch:
         if len(rows) == self.rows:
             return self
         indices, locate = pa.array(rows), self.locate
-        places = np.flatnonzero(np.isin(rows, list(self.faults))) if self.faults else []
+        places = np.flatnonzero(np.isin(rows, list(self.faults)) if self.faults else [])
         return Batch(
             {key: column.take(indices) for key, column in self.columns.items()},
             len(rows),

@@ -78,7 +78,7 @@ class DelimitedReader(LineReader):
     def _parse_carefully(self, chunk: Chunk, keys: Sequence[str]) -> Batch:
         rows, width = self._describe(chunk), len(self._keys)
         sizes = np.diff(rows[:, END], prepend=0)
-        # Empty cells alone are a row of missing values, unless the row lacks a label it should have.
+        # Empty cells alone are a row of missing values, unless the file has labels.
         is_row = (rows[:, KIND] != BLANK) | ((rows[:, CELLS] == width) & (self._label is None))
         faults = {
             int(row): self._fault(rows[row])

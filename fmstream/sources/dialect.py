@@ -51,9 +51,8 @@ class _Head:
         self.rows = describe_rows(self._text, text.count(newline), separator, newline)
         self.filled = np.flatnonzero(~np.isin(self.rows[:, KIND], (BLANK, UNFINISHED))).tolist()
         widths = Counter(self.rows[self.filled, CELLS].tolist())
-        self.width, self.agreeing = max(
-            widths.items(), key=lambda item: (item[0] > 1, item[1], item[0]), default=(1, 0)
-        )
+        self.width: int = max(widths, key=lambda n: (n > 1, widths[n], n), default=1)
+        self.agreeing = widths[self.width]
 
     def start(self, row: int) -> int:
         return int(self.rows[row - 1, END]) if row else 0

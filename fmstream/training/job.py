@@ -38,6 +38,7 @@ from fmstream.training.run import Run
 from fmstream.training.sizing import designed, distinct_features
 
 RUN_FILE, CONFIG_FILE = "run.json", "config.toml"
+KEEPS_FEATURES = "A warm start keeps the model's features."
 
 
 def request_for_training(inherited: Design | None, settings: Settings) -> Request:
@@ -104,7 +105,7 @@ def _identity(
     )
     inputs += [("the --warm-start model", parent.file.checksum)] if parent else []
     # A cluster's checkpoint counts rounds and one process's counts windows, so they do not mix.
-    shaping = settings.that_shape_the_model() | {"workers or --cluster": settings.on_cluster}
+    shaping = settings.that_shape_the_model() | {"cluster": settings.on_cluster}
     return as_stored({"settings": shaping, "inputs": inputs})
 
 
@@ -113,7 +114,7 @@ def train(
 ) -> bool:
     """Leave a finished model in `out`. Returns False if it was there already."""
     parent = SavedModel(settings.warm_start) if settings.warm_start else None
-    design = parent and inherited(parent, settings, "A warm start keeps the model's features.")
+    design = inherited(parent, settings, KEEPS_FEATURES) if parent else None
     if parent and parent.file.path.resolve() == (out / MODEL_FILE).resolve():
         raise UsageError(
             "--warm-start and --out must differ, or a rerun would learn the data twice."

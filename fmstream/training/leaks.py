@@ -24,6 +24,6 @@ def leak_warnings(design: Design, sample: Block) -> list[str]:
         if explained > SUSPICIOUS:
             warnings.append(
                 f"Column '{field.name}' alone explains {explained:.0%} of the label, and may give "
-                "it away. It is kept; if it is not known at prediction time, leave it out with --ignore."
+                "it away. It is kept: if it is not known at prediction time, give --ignore."
             )
     return warnings

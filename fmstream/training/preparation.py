@@ -51,10 +51,8 @@ def inherited(model: SavedModel, settings: Settings, remedy: str) -> Design:
     roles = {key_of(role.column): role.role for role in schema.roles}
     for name in (*ROLE_SETTINGS, "ignore"):
         for column in getattr(settings, name):
-            if name not in roles.get(key_of(column), name):
-                raise UsageError(
-                    f"{flag_of(name)} {column}: in the model it is {roles[key_of(column)]}. {remedy}"
-                )
+            if name not in (role := roles.get(key_of(column), name)):
+                raise UsageError(f"{flag_of(name)} {column}: in the model it is {role}. {remedy}")
     given = {name: getattr(settings, name) for name in ("weight", "views", "time")}
     changes = {name: value for name, value in given.items() if value}
     if settings.positive and settings.positive != target.positive:

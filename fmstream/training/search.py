@@ -83,10 +83,8 @@ def search(
     def moved(names: Move, factor: float) -> Recipe:
         changes = {}
         for name in names:
-            default, reach = (
-                getattr(start, name),
-                FARTHEST_RATE if "rate" in name else FARTHEST_PENALTY,
-            )
+            default = getattr(start, name)
+            reach = FARTHEST_RATE if "rate" in name else FARTHEST_PENALTY
             value = min(max(getattr(best, name) * factor, default / reach), default * reach)
             changes[name] = float(f"{value:.3g}")
         return dataclasses.replace(best, **changes)  # type: ignore[arg-type]

@@ -114,10 +114,8 @@ class Shard:
         """Set the validation rows apart, and count them."""
 
         def given() -> Iterator[Block]:
-            schema, audit = (
-                self._design.schema.with_target(time=None),
-                Audit(self._settings.skip_bad_rows),
-            )
+            schema = self._design.schema.with_target(time=None)
+            audit = Audit(self._settings.skip_bad_rows)
             if self._valid and self._valid.pieces:
                 yield from encode_all(self._valid, schema, True, audit, lambda e: e.usable)
                 audit.report()

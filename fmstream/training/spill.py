@@ -45,9 +45,8 @@ class Spill:
 
     def append(self, block: Block, sparse: bool) -> None:
         starts = block.starts[:-1] if len(block.starts) else np.zeros(block.rows * sparse, np.int64)
-        for part, array in zip(
-            PARTS, (block.records, block.entries, starts + self.entries), strict=True
-        ):
+        arrays: list[np.ndarray] = [block.records, block.entries, starts + self.entries]
+        for part, array in zip(PARTS, arrays, strict=True):
             content = array.reshape(-1).view(np.uint8).data
             self._digests[part].update(content)
             while content:

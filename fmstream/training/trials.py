@@ -57,10 +57,8 @@ class Bench:
     def trial(
         self, recipe: Recipe, hopeless: Callable[[list[float]], bool] = lambda _: False
     ) -> Outcome:
-        learner, binary = (
-            Learner(fresh_table(self.design, recipe, self.mean), recipe),
-            self.design.binary,
-        )
+        learner = Learner(fresh_table(self.design, recipe, self.mean), recipe)
+        binary = self.design.binary
         best = Outcome([], np.zeros(self.valid.rows), math.inf)
         for epoch in range(self.epochs):
             walk = Pass.of(epoch, recipe.seed, self.shuffle, negatives_kept=self.negatives_kept[0])

@@ -60,7 +60,7 @@ class Crew:
             self._leases = {w: lease for w, lease in self._leases.items() if w not in lost}
             raise _WorkerLostError
 
-    def gather(self, futures: Sequence[Any], meanwhile: Callable[[], None] = bool) -> list[Any]:
+    def gather(self, futures: Sequence[Any], meanwhile: Callable[[], object] = bool) -> list[Any]:
         """Tasks are tied to their workers, so Dask would wait for ever for one that is lost."""
         while True:
             with contextlib.suppress(TimeoutError), self._client.as_current():

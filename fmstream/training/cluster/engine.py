@@ -63,6 +63,7 @@ class ClusterEngine:
         self._crew = Crew(client, self._job)
         self._rows = {False: 0, True: 0}  # By whether they are held out.
         self._by_rows = False
+        self._table: Table | None
         self.unload()
 
     def _deal(self, shards: int, by_rows: bool) -> None:
@@ -120,7 +121,7 @@ class ClusterEngine:
         self._note(version=self._crew.standing.version + 2)  # Past any merge that is staged.
 
     def unload(self) -> None:
-        self._table: Table | None = None
+        self._table = None
         self._table_is_current = True
         self._loaded: set[str] = set()  # The workers that have the table.
 

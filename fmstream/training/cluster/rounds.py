@@ -33,7 +33,6 @@ Span = tuple[float, float]  # Shares of a pass.
 
 FIRST_ROUND, GROWTH, LONGEST_ROUND = 2000, 1.5, 5_000_000  # Rows of one shard.
 FEWEST_ROUNDS = 4
-COUPLING = 1.0
 
 
 def schedule(rows: int, shards: int, first_time: bool) -> list[Span]:
@@ -92,9 +91,7 @@ def _pulls(heads: Floats32, gains: Floats32, visits: np.ndarray, recipe: Recipe)
         (LINEAR_SUM, LINEAR_FLOOR, recipe.linear_learning_rate, recipe.linear_l2),
         (FACTOR_SUM, FACTOR_FLOOR, recipe.learning_rate, recipe.l2),
     ):
-        curvature = COUPLING * gains[:, column] + visits * (
-            l2 / np.sqrt(count) + recipe.rare_l2 / count
-        )
+        curvature = gains[:, column] + visits * (l2 / np.sqrt(count) + recipe.rare_l2 / count)
         if OPTIMIZERS[recipe.optimizer].adaptive:
             curvature /= np.sqrt(heads[:, column] + gains[:, column] + floor)
         pulls.append(rate * curvature)

@@ -21,6 +21,7 @@ from fmstream import api
 from fmstream.sources.inputs import as_table
 
 LABEL, WEIGHT = "(label)", "(weight)"
+EXPECTED_FAILURES = {}
 
 
 class _Estimator(BaseEstimator):

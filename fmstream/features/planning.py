@@ -138,7 +138,11 @@ def plan(dataset: Dataset, settings: Settings, referee: Referee) -> Schema:
     columns = Columns(dataset)
     target = _target(dataset, columns, settings)
     given, partners = _given_roles(columns, settings)
-    aside = dict.fromkeys(columns.matching(settings.ignore, "ignore"), "named by --ignore")
+    # A name says more than a pattern, so `ignore = ["*"]` leaves the columns named for a role.
+    named = {key_of(part) for role in ROLE_SETTINGS for part in getattr(settings, role)}
+    named = (named | {*map(key_of, partners)}) - {*map(key_of, settings.ignore)}
+    ignored = [n for n in columns.matching(settings.ignore, "ignore") if key_of(n) not in named]
+    aside = dict.fromkeys(ignored, "named by --ignore")
     aside |= {values: f"the values of {indices}" for indices, values in partners.items()}
     about = {target.label: "label", target.weight: "weight", target.views: "views"}
     names = [n for n in dict.fromkeys([*columns.own, *given]) if n not in aside and n not in about]

@@ -63,6 +63,8 @@ class Pace(NamedTuple):
     rare_l2: float
     l1: float
     group_lasso: float
+    onset: float  # The share of the group lasso that applies at the first row,
+    ramp: float  # and its rise with each row.
     warmth: float  # Multiplies the rates at the first row,
     cooling: float  # and falls by this much with each row.
     counting: float  # One on a row's first pass, zero after.
@@ -88,7 +90,7 @@ def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> 
     factored, inertia_of = shape.stride > 0, optimizer.inertia
     shrink_linear = shrinker(optimizer, lasso, 1)
     shrink_factors = shrinker(optimizer, lasso, stride)
-    per_factor = f32(1 / stride)
+    per_factor, carried_width = f32(1 / stride), 1 + shape.stride
 
     @inline
     def first_factors(extras: Extras, slot: Any) -> Vector:
@@ -122,6 +124,7 @@ def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> 
         scratch: Pointer,
     ) -> None:
         warmth = pace.warmth - pace.cooling * f32(position)
+        group_lasso = pace.group_lasso * min(f32(1), pace.onset + pace.ramp * f32(position))
         first, last = items_of(stage, position)
         inertias, steps = _room(stage.capacity), 2 * _room(stage.capacity)
 
@@ -150,7 +153,7 @@ def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> 
 
         for item in range(first, last):  # Take them.
             slot, x = i64(stage.slots[item]), stage.values[item] if sparse else f32(1)
-            at, carried = (item - first) * HEAD, slot * (1 + stride)
+            at, carried = (item - first) * HEAD, slot * carried_width
             gradient, share = slope * warmth * x, warmth / scratch[at + COUNT]
             if factored:
                 factors = load(weights.factors, slot * stride, stride)
@@ -158,7 +161,7 @@ def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> 
                 if weights.linear[slot * HEAD + COUNT] == 0:
                     factors += first_factors(extras, slot)
                 aim = factors * scratch[inertias + at + FACTOR_SUM] - met * gradient
-                aim = shrink_factors(aim, pace.group_lasso, share, extras.carried, carried + 1)
+                aim = shrink_factors(aim, group_lasso, share, extras.carried, carried + 1)
                 factors = aim * scratch[steps + at + FACTOR_SUM] + FLUSH
                 store(weights.factors, slot * stride, factors - FLUSH)
             weight = load(weights.linear, slot * HEAD, 1)

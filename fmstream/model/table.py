@@ -109,7 +109,7 @@ class Table:
             "slots": Tensor.of(slots),
             "bias": Tensor.of(_finite(self.bias[:1])),
             "meets": Tensor.of(_finite(self._meets_matrix)),
-            "shared_state": Tensor.of(np.array([self.bias[LINEAR_SUM], self.meets[-1]])),
+            "shared_state": Tensor.of(np.append(self.bias[LINEAR_SUM:], self.meets[-1])),
         }
         return write_tensors(path, tensors, {"design": self.design.to_json(), **about})
 
@@ -124,7 +124,7 @@ class Table:
             for rows, piece in file.pieces(name) if name in file else ():
                 array[slots[rows]] = piece
         table.bias[LINEAR], table._meets_matrix[:] = file.array("bias")[0], file.array("meets")
-        table.bias[LINEAR_SUM], table.meets[-1] = file.array("shared_state")
+        table.bias[LINEAR_SUM:], table.meets[-1:] = np.split(file.array("shared_state"), [-1])
         return table
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fmstream.kernels.blocks import Block, order_rows
 from fmstream.kernels.memory import APART, aligned_zeros
-from fmstream.kernels.optimizers import OPTIMIZERS
+from fmstream.kernels.optimizers import COUNT, OPTIMIZERS
 from fmstream.kernels.training import Exchange, trainer
 from fmstream.kernels.updates import NOISE, Extras, Pace, scratch_size
 from fmstream.model.design import Design
@@ -118,6 +118,9 @@ class Learner:
             rare_l2=recipe.rare_l2,
             l1=recipe.l1,
             group_lasso=recipe.group_lasso,
+            # Zero is a local minimum for the factors: in full from the start, none would leave it.
+            onset=float(self.table.bias[COUNT]) / recipe.epoch_rows,
+            ramp=1 / recipe.epoch_rows,
             warmth=start,
             cooling=(start - end) / max(len(order), 1),
             counting=float(walk.first_time),
@@ -139,6 +142,7 @@ class Learner:
         else:
             lanes(0, self.lanes)()
             self._resting = max(0, self._resting - 1)
+        self.table.bias[COUNT] += len(order)
         return Learned(len(order), float(exchange.losses.sum()))
 
     def _run_together(self, team: ThreadPoolExecutor, calls: list[Callable[[], int]]) -> None:

@@ -26,6 +26,7 @@ class Recipe:
     group_lasso: float
     first_factors: float  # Their standard deviation.
     mean_weight: float  # Weights are divided by it, so that their unit does not matter.
+    epoch_rows: int  # Over which the group lasso rises to its full strength.
 
     @property
     def lasso(self) -> bool:
@@ -84,6 +85,7 @@ def default_recipe(design: Design, census: Census, settings: Settings) -> Recipe
         group_lasso=0.0,
         first_factors=0.01 * min(1, math.sqrt(40 / features)) * (16 / max(design.rank, 16)) ** 0.25,
         mean_weight=_rounded(census.weight / census.rows),
+        epoch_rows=census.rows,
     )
     return recipe.following(settings)
 

@@ -1,0 +1,36 @@
+import os
+
+import hypothesis
+import pytest
+from helpers import QUICK, clicks, write
+
+import fmstream
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def log(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("log") / "log.parquet", clicks(20_000))
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory, log):
+    folder = tmp_path_factory.mktemp("model")
+    fmstream.train(log, folder, **QUICK | {"holdout": 0.1, "epochs": 4})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model(model_folder):
+    return fmstream.load(model_folder)

@@ -1,0 +1,130 @@
+"""Data and processes that many tests need."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv as pcsv
+import pyarrow.parquet as pq
+from safetensors.numpy import load_file
+
+from fmstream.progress import Progress
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "fmstream"]
+QUICK = {"label": "click", "no_tune": True, "holdout": 0, "epochs": 2}
+
+
+def flags(**settings):
+    words = []
+    for name, value in settings.items():
+        words += ["--" + name.replace("_", "-"), *([] if value is True else [str(value)])]
+    return words
+
+
+def run(*words, code=0, **options):
+    done = subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True, **options)
+    assert done.returncode == code, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def run_json(*words, **options):
+    def refuse(constant):
+        raise ValueError(f"{constant} is not JSON")
+
+    return json.loads(run(*words, "--json", **options).stdout, parse_constant=refuse)
+
+
+def start(*words, **options):
+    return subprocess.Popen(
+        [*COMMAND, *map(str, words)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        **options,
+    )
+
+
+def wait_until(condition, process=None):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline
+        assert process is None or process.poll() is None or condition(), process.stderr.read()
+        time.sleep(0.002)
+
+
+def small_disk(size):
+    """Options for a process whose files cannot grow past `size` bytes."""
+    return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))}
+
+
+def clicks(rows, seed=0, base=-1.2, extra=0):
+    """Ads are clicked on sites of their own topic, which only an interaction can learn."""
+    random = np.random.default_rng(seed)
+    site, ad, user = (random.integers(count, size=rows) for count in (20, 30, 300))
+    price = random.lognormal(2, 1, rows).round(2)
+    odds = base + 2 * (site % 4 == ad % 4) + 0.6 * (user % 3 - 1) - 0.5 * (np.log(price) - 2)
+    return pa.table({
+        "site": np.array([f"site{n}" for n in range(20)])[site],
+        "ad": np.array([f"ad{n}" for n in range(30)])[ad],
+        "user_id": user,
+        "price": pa.array(price, mask=random.random(rows) < 0.05),
+        **{f"noise{n}_id": random.integers(50, size=rows) for n in range(extra)},
+        "click": (random.random(rows) < 1 / (1 + np.exp(-odds))).astype(np.int8),
+    })  # fmt: skip
+
+
+def with_column(table, name, values):
+    rest = table.drop_columns(name) if name in table.column_names else table
+    return rest.append_column(name, values if hasattr(values, "type") else pa.array(values))
+
+
+def write(path, content, **options):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, str | bytes):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    elif path.suffix == ".csv":
+        pcsv.write_csv(content, path)
+    else:
+        pq.write_table(content, path, **options)
+    return path
+
+
+def model_bytes(folder):
+    return Path(folder, "model.safetensors").read_bytes()
+
+
+def weights_of(folder):
+    """The tensors alone, for runs whose records differ."""
+    tensors = load_file(os.path.join(folder, "model.safetensors"))
+    return {name: values.tobytes() for name, values in tensors.items()}
+
+
+def roles_of(report):
+    return {column["column"]: column["role"] for column in report["columns"]}
+
+
+class StopAfter(Progress):
+    """Asks the run to stop, as SIGTERM does, after some steps of learning."""
+
+    def __init__(self, steps):
+        super().__init__()
+        self.steps, self.learning = steps, False
+
+    def phase(self, name, rows=None):
+        if rows is not None:
+            self.learning = name in ("training", "held-out rows")
+            self.steps += self.learning  # A pass begins by telling how far it had come.
+        return super().phase(name, rows)
+
+    def advance(self, rows):
+        self.steps -= self.learning
+        self.stop_requested = self.steps <= 0

@@ -1,0 +1,120 @@
+"""The contract of docs/hashing.md, with mmh3 as the oracle."""
+
+from decimal import Decimal
+
+import mmh3
+import numpy as np
+import pyarrow as pa
+import pytest
+from helpers import QUICK, clicks, with_column, write
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fmstream
+from fmstream.errors import DataError
+from fmstream.features.cells import overlook
+from fmstream.features.ids import canonical_text, id_codes
+from fmstream.features.kinds import bin_codes
+
+SEEDS = st.integers(0, 2**32 - 1)
+
+
+def codes(array, seed=7):
+    return id_codes(array, seed, overlook).tolist()
+
+
+def oracle(texts, seed=7):
+    return [mmh3.hash(text, seed, signed=False) for text in texts]
+
+
+@pytest.mark.parametrize("kind", [pa.binary(), pa.large_binary()])
+def test_every_length_high_bytes_and_slices(kind):
+    values = [bytes(range(0xF0 - length, 0xF0)) for length in range(70)]
+    assert codes(pa.array(values, kind)[3:]) == oracle(values[3:])
+    assert codes(pa.array(values, kind)) == oracle(values)
+
+
+@given(
+    st.lists(st.none() | st.text(max_size=20) | st.text("-01. tTrue", max_size=6), max_size=90),
+    st.integers(0, 9),
+    SEEDS,
+)
+def test_the_kernel_and_the_single_value_rules_agree(values, skipped, seed):
+    array = pa.array(values, pa.string())
+    expected = oracle(map(canonical_text, values), seed)[skipped:]
+    assert codes(array[skipped:], seed) == expected
+    assert codes(array.dictionary_encode()[skipped:], seed) == expected
+
+
+@given(st.lists(st.integers(-(2**63), 2**63 - 1)), SEEDS)
+def test_integers_hash_as_their_text(values, seed):
+    assert codes(pa.array(values, pa.int64()), seed) == oracle(map(str, values), seed)
+
+
+@given(
+    st.lists(st.floats() | st.integers(-5, 3000).map(float)),
+    st.lists(st.floats(-10, 2000), max_size=63, unique=True).map(sorted).map(tuple),
+)
+def test_bins_count_the_edges_at_or_below(values, edges):
+    numbers = np.array([*values, *edges], float)
+    bins = [0 if x != x else 1 + sum(edge <= x for edge in edges) for x in numbers]
+    assert (bin_codes(numbers, edges) >> 25).tolist() == bins
+    whole = numbers[np.abs(numbers) < 1e15].astype(np.int64)
+    assert bin_codes(whole, edges).tolist() == bin_codes(whole.astype(float), edges).tolist()
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        *(pa.array([41], kind) for kind in ("int8", "int32", "uint64", "float32", "float64")),
+        *(pa.array([value]) for value in ("41", "41.0", " 41 ", b"41", Decimal("41.00"))),
+        pa.array(["41"], pa.large_string()),
+        pa.array(["41"]).dictionary_encode(),
+        pa.array([41]).dictionary_encode(),
+    ],
+)
+def test_41_is_one_feature_in_every_type(array):
+    assert codes(array) == oracle(["41"])
+
+
+def test_case_matters_except_in_true_and_false():
+    words = ["TRUE", "False", "Paris", "paris"]
+    assert codes(pa.array(words)) == oracle(["true", "false", "Paris", "paris"])
+    assert codes(pa.array([True, False, None])) == oracle(["true", "false", ""])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["007", "7", "NA", "", "12e45678", "12345678901234567890", "12345678901234567891"],
+        ["12345678901234567890", "12345678901234567891", "12345678901234567892"],
+        ["007", "7", "07"],
+        ["7", "NA", "", "8"],
+    ],
+)
+def test_lookalike_ids_in_a_csv_stay_apart_with_no_flags(values):
+    lines = [f"{value},{int(n % 10 <= k)}\n" for n in range(300) for k, value in enumerate(values)]
+    model = fmstream.train(write("log.csv", "".join(["thing,click\n", *lines])), **QUICK)
+    assert (np.diff(model.predict("log.csv")[: len(values)]) > 0.02).all()
+
+
+def test_ids_that_turn_into_floats_stay_the_same_features(model):
+    table = clicks(200)
+    floats = with_column(table, "user_id", table["user_id"].cast("float64"))
+    np.testing.assert_array_equal(model.predict(floats), model.predict(table))
+    with pytest.raises(DataError, match=r"row 1, column 'user_id'.*too large to be an exact id"):
+        model.predict(with_column(table, "user_id", np.full(200, 2.0**60)))
+
+
+def test_a_scalar_is_one_token_and_a_list_one_for_each_item():
+    tags = [["a"], ["abc"], [], ["a", "b"]] * 200
+    model = fmstream.train({"tags": tags, "click": [1, 0, 0, 1] * 200}, model="linear", **QUICK)
+
+    def score(value):
+        rate = model.predict_one({"tags": value})
+        return np.log(rate / (1 - rate))
+
+    assert score("abc") == score(["abc"]) != score([])
+    assert score([]) == score(None) == score(["never seen"])
+    once, twice = score(["a"]) - score([]), score(["a", "a"]) - score([])
+    assert twice == pytest.approx(2**0.5 * once, rel=1e-5)

@@ -128,7 +128,7 @@ class Settings(Reading):
         None, "PENALTY", "Holds back rare features. Default: 0 with --l2, or searched.", low=0
     )
     l1: float | None = option(
-        None, "PENALTY", "Sets linear weights to zero. Default: --group-lasso.", low=0
+        None, "PENALTY", "Sets linear weights to zero. Default: the root of --group-lasso.", low=0
     )
     group_lasso: float = option(0.0, "PENALTY", "Sets whole factor vectors to zero.", low=0)
     no_tune: bool = option(False, "", "Take fixed defaults instead of searching.")

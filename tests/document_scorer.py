@@ -41,7 +41,7 @@ def features_of(field, fields, row):
     if kind == "value":
         return [(0, np.clip((value - field["center"]) / field["scale"], -10, 10))]
     if kind == "bins":
-        return [(1 + sum(edge <= value for edge in field["edges"]) << 25, 1)]
+        return [(1 + len([edge for edge in field["edges"] if edge <= value]) << 25, 1)]
     time = value.astimezone(UTC)
     return [(1 + (time.hour if kind == "hour" else time.weekday()) << 25, 1)]
 

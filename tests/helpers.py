@@ -122,7 +122,6 @@ class StopAfter(Progress):
     def phase(self, name, rows=None):
         if rows is not None:
             self.learning = name in ("training", "held-out rows")
-            self.steps += self.learning  # A pass begins by telling how far it had come.
         return super().phase(name, rows)
 
     def advance(self, rows):

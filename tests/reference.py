@@ -98,9 +98,8 @@ class Reference:
             held = inertia(head[1], LINEAR_FLOOR, recipe.linear_learning_rate)
             head[0] = stepped(head[0], linear, held, recipe.linear_l2, recipe.l1, head[3])
             held = inertia(head[2], FACTOR_FLOOR, recipe.learning_rate)
-            self.factors[slot] = stepped(
-                self.factors[slot], factors, held, recipe.l2, recipe.group_lasso, head[3]
-            )
+            cut = recipe.group_lasso / head[3] ** 0.5
+            self.factors[slot] = stepped(self.factors[slot], factors, held, recipe.l2, cut, head[3])
 
     def _learn_meets(self, derivative, rate):
         gradient, apart = np.zeros_like(self.meets), ~np.eye(len(self.meets), dtype=bool)

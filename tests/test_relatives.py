@@ -50,9 +50,9 @@ def test_the_group_lasso_shrinks_the_file_and_keeps_the_quality(optimizer):
         fmstream.train(
             table[:50_000], name, group_lasso=lasso, optimizer=optimizer, **QUICK
         ).evaluate(table[50_000:])["log_loss"]
-        for name, lasso in (("full", 0), ("small", 2))
+        for name, lasso in (("full", 0), ("small", 10))
     ]
-    assert len(model_bytes("small")) * 5 < len(model_bytes("full"))
+    assert len(model_bytes("small")) * 3 < len(model_bytes("full"))
     assert losses[1] < 1.005 * losses[0]
 
 

@@ -110,7 +110,7 @@ def test_a_real_change_is_accepted_once_and_is_then_the_norm():
 def test_the_gate_rejects_a_worse_candidate_and_consumes_no_data():
     before = model_bytes("store")
     publish(4)
-    report = update(learning_rate=8, l2=0)
+    report = update(learning_rate=1.5, l2=0)
     assert (report["verdict"], report["exit_code"]) == ("rejected", 10)
     assert "its loss is" in report["problems"][0]
     assert model_bytes("store") == before

@@ -22,7 +22,7 @@ def count(event, arguments):
     global left
     changes = event in ("os.rename", "os.symlink", "os.remove") and "store" in str(arguments)
     left -= changes and not (event == "os.remove" and "partial" in str(arguments))
-    if left < 0:
+    if changes and left < 0:
         os.kill(os.getpid(), signal.SIGKILL)
 sys.addaudithook(count)
 main()
@@ -60,7 +60,7 @@ def test_sigkill_before_every_change_to_the_store(models):
 
 def test_sigterm_leaves_a_checkpoint(models):
     with pytest.raises(StoppedError, match="checkpoint is saved"):
-        update(progress=StopAfter(0))
+        update(progress=StopAfter(1))
     assert model_bytes("store") == models[0]
     update()
     assert model_bytes("store") == models[1]

@@ -3,8 +3,8 @@
     new = shrink(inertia * old - gradient) / (inertia + l2 / sqrt(count) + rare_l2 / count)
 
 and differ in their inertia, the inverse of the learning rate, and in what they do with the part
-that `shrink` (L1, or the group lasso) cuts off. FTRL-Proximal carries it to the next step, which
-is McMahan's z with the current weight taken out. docs/model.md has the algebra.
+of a linear weight that L1 cuts off. FTRL-Proximal carries it to the next step: it is McMahan's z
+with the current weight taken out. docs/model.md has the algebra.
 """
 
 import math
@@ -64,25 +64,24 @@ OPTIMIZERS = {
 }
 
 
-def shrinker(optimizer: Optimizer, lasso: bool, lanes: int) -> Callable[..., Vector]:
-    """Build `shrink` for vectors of `lanes` floats. On one lane the group lasso is L1."""
+@inline
+def soft_threshold(target: Vector, threshold: Any) -> Vector:
+    """Shorten a vector by `threshold`, or to zero. On one lane the group lasso is L1."""
+    norm = math.sqrt(total(target * target))
+    return target * (f32(0) if norm <= threshold else f32(1) - threshold / norm)
+
+
+def linear_shrinker(optimizer: Optimizer) -> Callable[..., Vector]:
     carries = optimizer.carries
 
     @inline
-    def soft_threshold(target: Vector, threshold: Any) -> Vector:
-        norm = math.sqrt(total(target * target))
-        return target * (f32(0) if norm <= threshold else f32(1) - threshold / norm)
-
-    @inline
-    def shrink(target: Vector, penalty: Any, share: Any, carried: Pointer, at: int) -> Vector:
+    def shrink(target: Vector, l1: Any, share: Any, carried: Pointer, slot: Any) -> Vector:
         """`share` is this step's part of an epoch's penalty."""
-        if not lasso:
-            return target
         if not carries:
-            return soft_threshold(target, penalty * share)
-        target += load(carried, at, lanes)
-        kept = soft_threshold(target, penalty)
-        store(carried, at, target - kept)
+            return soft_threshold(target, l1 * share)
+        target += load(carried, slot, 1)
+        kept = soft_threshold(target, l1)
+        store(carried, slot, target - kept)
         return kept
 
     return shrink

@@ -5,6 +5,7 @@ steps (a sum across lanes, a root, a division), and a CPU overlaps only a few su
 up, the roots and divisions of four features also fit one instruction.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,7 +23,8 @@ from fmstream.kernels.optimizers import (
     LINEAR_SUM,
     WIDE,
     Optimizer,
-    shrinker,
+    linear_shrinker,
+    soft_threshold,
 )
 from fmstream.kernels.simd import (
     Pointer,
@@ -50,7 +52,7 @@ class Extras(NamedTuple):
     """What training needs of a table besides its `Weights`."""
 
     bias: Pointer  # A head.
-    carried: Pointer  # FTRL with a lasso: per slot, 1 + stride floats.
+    carried: Pointer  # FTRL with L1: a float for each slot.
     noise: Pointer  # NOISE + stride random floats.
     used: Pointer  # Ones where a factor is real, zeros where it is padding.
 
@@ -88,9 +90,8 @@ def _room(capacity: int) -> int:
 def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> Callable[..., Any]:
     stride, sparse, pull = max(shape.stride, 1), shape.sparse, family.pull
     factored, inertia_of = shape.stride > 0, optimizer.inertia
-    shrink_linear = shrinker(optimizer, lasso, 1)
-    shrink_factors = shrinker(optimizer, lasso, stride)
-    per_factor, carried_width = f32(1 / stride), 1 + shape.stride
+    shrink_linear = linear_shrinker(optimizer)
+    per_factor = f32(1 / stride)
 
     @inline
     def first_factors(extras: Extras, slot: Any) -> Vector:
@@ -153,7 +154,7 @@ def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> 
 
         for item in range(first, last):  # Take them.
             slot, x = i64(stage.slots[item]), stage.values[item] if sparse else f32(1)
-            at, carried = (item - first) * HEAD, slot * carried_width
+            at = (item - first) * HEAD
             gradient, share = slope * warmth * x, warmth / scratch[at + COUNT]
             if factored:
                 factors = load(weights.factors, slot * stride, stride)
@@ -161,12 +162,14 @@ def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> 
                 if weights.linear[slot * HEAD + COUNT] == 0:
                     factors += first_factors(extras, slot)
                 aim = factors * scratch[inertias + at + FACTOR_SUM] - met * gradient
-                aim = shrink_factors(aim, group_lasso, share, extras.carried, carried + 1)
+                if lasso:
+                    aim = soft_threshold(aim, group_lasso * share / math.sqrt(scratch[at + COUNT]))
                 factors = aim * scratch[steps + at + FACTOR_SUM] + FLUSH
                 store(weights.factors, slot * stride, factors - FLUSH)
             weight = load(weights.linear, slot * HEAD, 1)
             aim = weight * scratch[inertias + at + LINEAR_SUM] - splat(gradient, 1)
-            aim = shrink_linear(aim, pace.l1, share, extras.carried, carried)
+            if lasso:
+                aim = shrink_linear(aim, pace.l1, share, extras.carried, slot)
             weight, head = aim * scratch[steps + at + LINEAR_SUM], load(scratch, at, HEAD)
             head = four(
                 lane(weight, 0), lane(head, LINEAR_SUM), lane(head, FACTOR_SUM), lane(head, COUNT)

@@ -21,7 +21,7 @@ MEMORY_SHARE = 0.9
 
 
 def table_size(design: Design, carries: bool) -> int:
-    return design.slots * (design.slot_size + 4 * (1 + design.shape.stride) * carries)
+    return design.slots * (design.slot_size + 4 * carries)
 
 
 def check_memory(size: int, what: str) -> None:
@@ -36,7 +36,7 @@ class Table:
     """Untouched slots are all zeros, so making a table fills nothing."""
 
     def __init__(self, design: Design, carries: bool = False) -> None:
-        """`carries`: whether the optimizer keeps a remainder for each weight."""
+        """`carries`: whether the optimizer keeps a remainder for each linear weight."""
         self.design, slots, stride = design, design.slots, design.shape.stride
         what = f"A table of 2^{design.bits} slots at rank {design.rank}"
         check_memory(table_size(design, carries), what)
@@ -46,7 +46,7 @@ class Table:
 
         try:
             self.heads, self.factors = rows_of(HEAD), rows_of(stride)
-            self.carried = rows_of((1 + stride) * carries)
+            self.carried = rows_of(int(carries))
         except OSError as error:
             size = in_units(table_size(design, carries))
             raise TooLargeError(f"{what} needs {size}: {error.strerror}.") from None

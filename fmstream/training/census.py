@@ -9,7 +9,7 @@ from fmstream.training.digest import RowDigest
 
 EMPTY = np.uint32(0xFFFFFFFF)
 MOST_TAGS = 1 << 17
-RUN = 2000  # Rows. Sorting by label shows as blocks this long with far-apart means.
+RUN = 2000  # Rows. Sorting by label shows as runs this long with far-apart means.
 
 
 class Census:
@@ -20,7 +20,7 @@ class Census:
         self.tags = np.empty(0, np.float32)  # Of every `tag_step`th row.
         self.tag_step = 1
         self.digest = RowDigest()  # Only `update` has it filled.
-        self.run_means = (np.inf, -np.inf)  # The least and greatest mean label of a long block.
+        self.run_means = (np.inf, -np.inf)  # The least and greatest mean label of a run.
 
     def add(self, block: Block) -> None:
         if not block.rows:
@@ -34,7 +34,8 @@ class Census:
         part.tags = block.column(TAG)[-self.rows % self.tag_step :: self.tag_step]
         part.tag_step = self.tag_step
         if block.rows >= RUN:
-            part.run_means = (part.mean, part.mean)
+            means = labels[: block.rows // RUN * RUN].reshape(-1, RUN).mean(axis=1)
+            part.run_means = (means.min(), means.max())
         self._absorb(part)
         sketch_block(block, block.rows, len(block.entries), self.sketches)
 

@@ -41,7 +41,7 @@ class Recipe:
 
     def following(self, settings: Settings) -> "Recipe":
         """This recipe, with whatever the user has set."""
-        l1 = settings.group_lasso if settings.l1 is None else settings.l1
+        l1 = math.sqrt(settings.group_lasso) if settings.l1 is None else settings.l1
         return dataclasses.replace(
             self,
             optimizer=settings.optimizer,
@@ -73,6 +73,9 @@ def default_recipe(design: Design, census: Census, settings: Settings) -> Recipe
     strength = min(1.0, 6 * census.variance) if design.binary else 1.0
     # With few rows for each feature, factors would overfit before the linear weights had settled.
     evidence = min(1.0, census.rows / (25_000 * features)) ** 0.25
+    first_factors = 0.01 * min(1, math.sqrt(40 / features))
+    if settings.group_lasso:  # Which would cut such small ones before they could grow.
+        first_factors = 0.2 / math.sqrt(features)
     recipe = Recipe(
         optimizer=settings.optimizer,
         seed=settings.seed,
@@ -83,7 +86,7 @@ def default_recipe(design: Design, census: Census, settings: Settings) -> Recipe
         rare_l2=_rounded(0.6 * features * strength),
         l1=0.0,
         group_lasso=0.0,
-        first_factors=0.01 * min(1, math.sqrt(40 / features)) * (16 / max(design.rank, 16)) ** 0.25,
+        first_factors=first_factors * (16 / max(design.rank, 16)) ** 0.25,
         mean_weight=_rounded(census.weight / census.rows),
         epoch_rows=census.rows,
     )

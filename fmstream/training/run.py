@@ -160,8 +160,8 @@ class Run:
         at, plan = self.position, self.plan
         held = plan.validation_rows * (plan.cutoff is not None)
         rows = {"fit": plan.rows - held, "refit": plan.rows, "top-up": held}[at.phase]
-        with self.progress.phase("training" if at.phase == "fit" else "held-out rows", rows):
-            self.progress.advance(at.learned.rows)
+        name = "training" if at.phase == "fit" else "held-out rows"
+        with self.progress.phase(name, rows - at.learned.rows):
             for learned in self.engine.steps(self._walk(), at.step):
                 at.step, at.learned = at.step + 1, at.learned.plus(learned)
                 check_loss(at.learned, plan.recipe)

@@ -4,8 +4,10 @@ By default a log has the shape of Criteo's Kaggle set: 13 counts and 26 ids with
 cardinalities, Zipf tails and missing values. Labels come from a planted factorization machine.
 """
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,16 +24,14 @@ _EFFECTS = np.random.default_rng(0).standard_normal((1 << 16, 1 + PLANTED_RANK),
 
 def _mixed(ids: np.ndarray, column: int) -> np.ndarray:
     word = (ids.astype(np.uint64) + np.uint64(column + 1 << 32)) * np.uint64(0x9E3779B97F4A7C15)
-    return ((word ^ word >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(32)).astype(
-        ">u4"
-    )
+    word = (word ^ word >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9)
+    return (word >> np.uint64(32)).astype(">u4")
 
 
 def zipf_ids(random: np.random.Generator, count: int, size: int) -> np.ndarray:
     power = 1 - ZIPF
-    return ((1 + random.random(count) * ((size + 1.0) ** power - 1)) ** (1 / power)).astype(
-        np.int64
-    ) - 1
+    ranks = (1 + random.random(count) * ((size + 1.0) ** power - 1)) ** (1 / power)
+    return ranks.astype(np.int64) - 1
 
 
 def table(random: np.random.Generator, rows: int, counts: int = 13, ids: int = 26) -> pa.Table:
@@ -63,12 +63,20 @@ def tables(rows: int, seed: int = 1, counts: int = 13, ids: int = 26) -> Iterato
         yield table(random, min(GROUP, rows - start), counts, ids)
 
 
-def write(path: Path, parts: Iterator[pa.Table]) -> None:
-    """Parquet, CSV or gzip CSV by suffix."""
+def write(path: Path, parts: Iterator[pa.Table], files: bool = False, **options: Any) -> None:
+    """Parquet, CSV or compressed CSV by suffix; or, with `files`, a folder with one per part."""
+    if files:
+        path.mkdir(exist_ok=True)
+        for number, part in enumerate(parts):
+            pq.write_table(part, path / f"part-{number:05}.parquet")
+        return
     first = next(parts)
     with pa.output_stream(path) as sink:
-        writer = pq.ParquetWriter if path.suffix == ".parquet" else pcsv.CSVWriter
-        with writer(sink, first.schema) as output:
-            output.write_table(first)
-            for part in parts:
-                output.write_table(part)
+        if path.suffix == ".parquet":
+            writer = pq.ParquetWriter(sink, first.schema)
+        else:
+            plain = pcsv.WriteOptions(quoting_style="none")
+            writer = pcsv.CSVWriter(sink, first.schema, write_options=plain)
+        with writer:
+            for part in itertools.chain([first], parts):
+                writer.write_table(part, **options)

@@ -6,6 +6,7 @@ Run as a script, this is the peer's whole process: `peers.py xlearn-train JSON`,
 import json
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,22 @@ XLEARN_BEST = {"lr": 0.03, "init": 0.05, "lambda": 2e-5, "opt": "adagrad"}
 
 def command(tool: str, **arguments: Any) -> list[str]:
     return [sys.executable, __file__, tool, json.dumps(arguments, default=str)]
+
+
+def slots_of(model: Path, data: Path) -> Iterator[tuple[Any, list[Any]]]:
+    """The labels, and each field's slots, that an fmstream model gives to batches of the data."""
+    from fmstream.config import Reading
+    from fmstream.features.encoder import Audit, encode_all
+    from fmstream.kernels.blocks import HEADER, LABEL
+    from fmstream.model.prediction import request_of
+    from fmstream.model.saved import SavedModel
+    from fmstream.sources.inputs import open_data
+
+    design = SavedModel(model).design
+    with open_data(data, request_of(design.schema, Reading())) as dataset:
+        for block in encode_all(dataset, design.schema, True, Audit(0), lambda e: e.block):
+            codes = block.records[:, HEADER:].T
+            yield block.column(LABEL), [design.slots_of(*field) for field in enumerate(codes)]
 
 
 def write_text(path: Path, form: str, labels: Any, columns: list[Any]) -> None:
@@ -56,12 +73,15 @@ def xlearn_train(
         learner.setValidate(valid)
     else:
         learner.setQuiet()
+    for cache in Path(train).parent.glob("*.bin"):  # A night's data is new each time.
+        cache.unlink()
     learner.fit(options, model)
 
 
 def xlearn_predict(kind: str, data: str, model: str, out: str) -> None:
     learner = _xlearn(kind)
     learner.setTest(data)
+    Path(f"{data}.bin").unlink(missing_ok=True)
     learner.predict(model, out)
 
 

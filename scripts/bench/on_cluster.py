@@ -1,0 +1,89 @@
+"""Dask workers against one process."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from harness import HEADLINE, ROWS, Bench, print_table
+
+import fmstream
+from fmstream.training.cluster import merging
+from fmstream.training.cluster.crew import Crew
+from fmstream.training.cluster.engine import ClusterEngine
+
+
+def scaling(bench: Bench) -> None:
+    """Quality on 2M rows, and speed on 20M."""
+
+    def loss(workers: int) -> tuple[Any, ...]:
+        bench.train(bench.log(), *HEADLINE, "--threads", 1, *["--workers", workers] * bool(workers))
+        return workers or "None", f"{bench.test_loss():.4f}"
+
+    print_table(("Workers", "Test log loss"), map(loss, (0, 2, 4, 8)))
+    train = partial(bench.train, bench.log(10 * ROWS), *HEADLINE, "--threads", 1, "--workers")
+    times = bench.medians({workers: partial(train, workers) for workers in (1, 2)})
+    print_table(
+        ("One-thread workers", "20M rows, s", "Speed-up"),
+        ((n, t.seconds, f"{times[1].seconds / t.seconds:.2f}x") for n, t in times.items()),
+    )
+
+
+def _size(changes: merging.Changes) -> tuple[int, int]:
+    return len(changes.slots), sum(array.nbytes for array in (changes.slots, *changes.values))
+
+
+def _summed(*changes: merging.Changes, averaged: bool = False) -> merging.Changes:
+    pull = merging.MOST_PULL if averaged else merging.LEAST_PULL
+    pulls = (np.full((len(change.slots), 2), pull, np.float32) for change in changes)
+    return merging.merge(*map(lambda c, p: merging.Changes(c.slots, c.values, p), changes, pulls))
+
+
+def merges(bench: Bench) -> None:
+    """The cost of a merge, and the rule against its plain rivals."""
+    settings: dict[str, Any] = {"label": "label", "no_tune": True, "holdout": 0, "threads": 1}
+    rounds: list[tuple[Any, ...]] = []
+    ask_shards, run, whole_round = Crew.ask_shards, Crew.run, ClusterEngine._round
+    merged: list[Any] = []
+    learned_at = [0.0]
+
+    def learn_first(crew: Crew, *arguments: Any, **named: Any) -> list[Any]:
+        futures = ask_shards(crew, *arguments, **named)
+        crew.gather([run(crew, w, bool, f) for w, f in zip(crew.holders, futures, strict=True)])
+        learned_at[0] = time.perf_counter()
+        return futures
+
+    def noting(crew: Crew, worker: str, function: Any, *inputs: Any, **options: Any) -> Any:
+        future = run(crew, worker, function, *inputs, **options)
+        merged.extend([(worker, future)] * (function is merging.merge))
+        return future
+
+    def timed_round(engine: ClusterEngine, *arguments: Any) -> Any:
+        started, learned = time.perf_counter(), whole_round(engine, *arguments)
+        seconds, crew = time.perf_counter() - learned_at[0], engine._crew
+        slots, size = np.sum(crew.gather([run(crew, w, _size, f) for w, f in merged]), axis=0)
+        rounds.append((learned.rows, int(slots), size / 1e6, learned_at[0] - started, seconds))
+        merged.clear()
+        return learned
+
+    with (
+        mock.patch.multiple(Crew, ask_shards=learn_first, run=noting),
+        mock.patch.object(ClusterEngine, "_round", timed_round),
+    ):
+        fmstream.train(bench.log(10 * ROWS), workers=2, bits=24, epochs=2, **settings)
+    heading = ("Rows in the round", "Slots merged", "MB merged", "Learning, s", "Merging, s")
+    print_table(heading, rounds[-1:])
+
+    def rules() -> Iterator[tuple[str, str]]:
+        rivals = {"Sum": _summed, "Mean": partial(_summed, averaged=True), "Ours": merging.merge}
+        for name, rule in rivals.items():
+            with mock.patch("fmstream.training.cluster.engine.merge", rule):
+                try:
+                    model = fmstream.train(bench.log(), workers=4, bits=20, epochs=3, **settings)
+                    yield name, f"{model.evaluate(bench.test)['log_loss']:.4f}"
+                except fmstream.errors.DivergedError:
+                    yield name, "diverged"
+
+    print_table(("Rule, with 4 workers", "Test log loss"), rules())

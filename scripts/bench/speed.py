@@ -1,0 +1,45 @@
+"""The speed and memory benchmarks of the docs. Run nothing else while they do."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import against_peers
+import learning
+import on_cluster
+import scaling
+import serving
+import shapes
+from harness import Bench
+
+SECTIONS = {
+    "peers": against_peers.compare,
+    "matrix": shapes.matrix,
+    "formats": shapes.formats,
+    "memory": scaling.memory,
+    "threads": scaling.threads,
+    "start": scaling.start,
+    "checkpoints": scaling.checkpoints,
+    "order": scaling.order,
+    "search": learning.search,
+    "models": learning.models,
+    "online": serving.online,
+    "update": serving.update,
+    "cluster": on_cluster.scaling,
+    "merges": on_cluster.merges,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"Default: all of {', '.join(SECTIONS)}.")
+    parser.add_argument("--work", type=Path, help="Keep generated data here. All need 25 GB.")
+    parser.add_argument("--repeats", type=int, default=3, help="Times are medians of so many.")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - SECTIONS.keys():
+        parser.error(f"no such section: {', '.join(unknown)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench((arguments.work or Path(scratch)).absolute(), arguments.repeats)
+        bench.folder.mkdir(parents=True, exist_ok=True)
+        for name in arguments.sections or SECTIONS:
+            print(f"## {name}: {SECTIONS[name].__doc__}\n", flush=True)
+            SECTIONS[name](bench)

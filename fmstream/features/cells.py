@@ -21,6 +21,11 @@ def overlook(rows: NDArray[Any], reason: str) -> None:
     """The `Reject` of a conversion whose failures may pass as missing."""
 
 
+def pooled(rows: int, width: int) -> NDArray[np.uint32]:
+    """Unset words from Arrow's pool, which reuses memory that NumPy would fault in anew."""
+    return np.frombuffer(pa.allocate_buffer(4 * rows * width), np.uint32).reshape(rows, width)
+
+
 def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
@@ -43,6 +48,13 @@ def raw_values(array: pa.Array, dtype: DTypeLike, extra: int = 0) -> NDArray[Any
         return np.zeros(extra, dtype)
     skipped = array.offset * np.dtype(dtype).itemsize
     return np.frombuffer(array.buffers()[1], dtype, len(array) + extra, skipped)
+
+
+def text_buffers(array: pa.Array) -> tuple[NDArray[np.uint8], NDArray[Any]]:
+    """The bytes of a text array, and where each cell starts in them."""
+    large = array.type in (pa.large_string(), pa.large_binary())
+    offsets = raw_values(array, np.int64 if large else np.int32, extra=1)
+    return np.frombuffer(array.buffers()[2] or b"", np.uint8), offsets
 
 
 def mask_of(flags: pa.Array) -> NDArray[np.bool_]:

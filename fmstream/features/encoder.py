@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fmstream.errors import DataError
-from fmstream.features.cells import Reject, WrongTypeError
+from fmstream.features.cells import Reject, WrongTypeError, pooled
 from fmstream.features.kinds import DENSE_KINDS, SPARSE_KINDS, Entries
 from fmstream.features.labels import read_labels
 from fmstream.features.schema import Field, Schema
@@ -80,7 +80,7 @@ def encode(schema: Schema, batch: Batch, labelled: bool) -> Encoded:
             rows, lambda r: f"{batch.locate(r)}, column '{name}': {_shown(array[r])} {reason}"
         )
 
-    words = np.empty((HEADER + schema.dense, batch.rows), np.uint32)
+    words = pooled(HEADER + schema.dense, batch.rows)
     header = words[:HEADER].view(np.float32)
     header[:], header[WEIGHT] = 0, 1
     if labelled:
@@ -100,8 +100,8 @@ def encode(schema: Schema, batch: Batch, labelled: bool) -> Encoded:
     for cross in (field for field in schema.fields if field.kind == "cross"):
         _cross(cross, dense, sparse)
     entries = _interleave([sparse[f.name] for f in schema.fields[schema.dense :]], words)
-    records = np.empty(words.shape[::-1], np.uint32)
-    blocks.interleave(words, batch.rows, len(words), records)
+    records = pooled(batch.rows, len(words))
+    blocks.interleave(words.view(np.float32), batch.rows, len(words), records.view(np.float32))
     return Encoded(batch, Block.of(records, entries), findings)
 
 

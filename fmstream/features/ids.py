@@ -14,6 +14,7 @@ from fmstream.features.cells import (
     is_text,
     mask_of,
     raw_values,
+    text_buffers,
     with_missing,
 )
 from fmstream.kernels.blocks import Words
@@ -35,11 +36,7 @@ def id_codes(array: pa.Array, seed: int, reject: Reject, out: Words | None = Non
         codes[:] = missing
         return codes
     if is_text(kind):
-        if kind in (pa.large_string(), pa.large_binary()):
-            offsets = raw_values(array, np.int64, extra=1)
-        else:
-            offsets = raw_values(array, np.int32, extra=1)
-        hash_texts(np.frombuffer(array.buffers()[2] or b"", np.uint8), offsets, count, seed, codes)
+        hash_texts(*text_buffers(array), count, seed, codes)
     elif pa.types.is_dictionary(kind):
         if len(array.dictionary) > 2 * count or not is_text(kind.value_type):
             return id_codes(array.dictionary_decode(), seed, reject, codes)

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from fmstream.features.cells import Reject, overlook, raw_values, with_missing
 from fmstream.features.ids import id_codes
 from fmstream.features.lists import LONGEST_LIST, Items, pairs_of, tags_of
-from fmstream.features.numbers import Floats, to_numbers
+from fmstream.features.numbers import Floats, to_numbers, whole_numbers
 from fmstream.features.schema import Field, Schema
 from fmstream.features.times import hour_of, to_seconds, weekday_of
 from fmstream.kernels.blocks import Words
-from fmstream.kernels.hashing import MOST_EDGES, bin_numbers
+from fmstream.kernels.hashing import KNOWN_COUNTS, MOST_EDGES, bin_counts, bin_numbers
+from fmstream.sources.batch import MOST_COLUMNS
 
 VALUE_LIMIT = 10.0  # Standard deviations. One wild value must not wreck the weights it meets.
 SPARSE_LIMIT = 100.0
@@ -31,15 +32,23 @@ class Entries(NamedTuple):
     values: NDArray[np.float32]
 
 
-@functools.cache
+@functools.lru_cache(MOST_COLUMNS)
 def _padded(edges: tuple[float, ...]) -> Floats:
     return np.array([*edges, *[np.nan] * (MOST_EDGES - len(edges))])
 
 
-def bin_codes(numbers: Floats, edges: tuple[float, ...], out: Words | None = None) -> Words:
+def bin_codes(numbers: np.ndarray, edges: tuple[float, ...], out: Words | None = None) -> Words:
     codes = np.empty(len(numbers), np.uint32) if out is None else out
-    bin_numbers(numbers, len(numbers), _padded(edges), codes)
+    if numbers.dtype == np.int64:
+        bin_counts(numbers, len(numbers), _padded(edges), _codes_of_counts(edges), codes)
+    else:
+        bin_numbers(numbers, len(numbers), _padded(edges), codes)
     return codes
+
+
+@functools.lru_cache(MOST_COLUMNS)
+def _codes_of_counts(edges: tuple[float, ...]) -> Words:
+    return bin_codes(np.arange(KNOWN_COUNTS, dtype=float), edges)
 
 
 def _id(field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Words) -> None:
@@ -47,8 +56,8 @@ def _id(field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Word
 
 
 def _bins(field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Words) -> None:
-    if array.type == pa.int64():  # The usual count, binned where it lies.
-        with_missing(array, bin_codes(raw_values(array, np.int64), field.edges, out), 0)
+    if (whole := whole_numbers(array)) is not None:
+        with_missing(array, bin_codes(whole, field.edges, out), 0)
     else:
         numbers = to_numbers(array, schema.decimal, overlook if field.lenient else reject)
         bin_codes(numbers, field.edges, out)

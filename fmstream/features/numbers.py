@@ -15,7 +15,9 @@ from fmstream.features.cells import (
     is_text,
     mask_of,
     raw_values,
+    text_buffers,
 )
+from fmstream.kernels.text import parse_counts
 
 Floats = NDArray[np.float64]
 MISSING = r"^(|na|n/a|#n/a|nan|null|none|\?|-|\\n)$"
@@ -44,6 +46,21 @@ def to_numbers(array: pa.Array, decimal: str | None, reject: Reject) -> Floats:
     except pa.ArrowNotImplementedError:
         raise WrongTypeError(f"holds {kind} where a number is expected") from None
     return numbers / unit if unit != 1 else numbers
+
+
+def whole_numbers(array: pa.Array) -> NDArray[np.int64] | None:
+    """A column of plain counts, which are quicker to parse and to bin than floats are.
+
+    What lies under a null is arbitrary.
+    """
+    if pa.types.is_signed_integer(array.type):
+        return raw_values(array if array.type == pa.int64() else array.cast(pa.int64()), np.int64)
+    if array.type == pa.string():
+        values = np.empty(len(array), np.int64)
+        empty = parse_counts(*text_buffers(array), len(array), values)
+        if empty == 0 or (empty > 0 and pc.min(pc.binary_length(array)).as_py()):
+            return values
+    return None
 
 
 def _floats(array: pa.Array) -> Floats:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fmstream.kernels.hashing import hash_word, note_distinct
 from fmstream.kernels.jit import inline, kernel
-from fmstream.kernels.simd import Pointer, as_float
+from fmstream.kernels.simd import Pointer, Vector, advance, as_float, load, quarters, store
 
 # A record's words. The first three are float32; its dense codes follow the header.
 LABEL, WEIGHT, TAG, ENTRY_COUNT, HEADER = range(5)
@@ -84,13 +84,27 @@ class Block(NamedTuple):
 
 @kernel
 def interleave(columns: Pointer, rows: int, width: int, records: Pointer) -> int:
-    """Transpose (width, rows) words into (rows, width)."""
-    for tile in range(0, rows, _TILE):
-        stop = min(tile + _TILE, rows)
+    """Transpose (width, rows) floats into (rows, width), four by four. Their bits are kept."""
+    for tile in range(0, rows & ~3, _TILE):
+        for first in range(0, width, 4):
+            word = min(first, width - 4)  # The last four may overlap those before.
+            for row in range(tile, min(tile + _TILE, rows & ~3), 4):
+                column = advance(columns, word * rows + row)
+                a, b = load(column, 0, 4), load(column, rows, 4)
+                c, d = load(column, 2 * rows, 4), load(column, 3 * rows, 4)
+                store_transposed(advance(records, row * width + word), width, a, b, c, d)
+    for row in range(rows & ~3, rows):
         for word in range(width):
-            for row in range(tile, stop):
-                records[row * width + word] = columns[word * rows + row]
+            records[row * width + word] = columns[word * rows + row]
     return 0
+
+
+@inline
+def store_transposed(target: Pointer, step: int, a: Vector, b: Vector, c: Vector, d: Vector) -> None:
+    store(target, 0, quarters(a, b, c, d, 0))
+    store(target, step, quarters(a, b, c, d, 1))
+    store(target, 2 * step, quarters(a, b, c, d, 2))
+    store(target, 3 * step, quarters(a, b, c, d, 3))
 
 
 @kernel

@@ -19,9 +19,10 @@ from typing import Any, NamedTuple
 from numpy import float32 as f32
 from numpy import int64 as i64
 
+from fmstream.kernels.blocks import store_transposed
 from fmstream.kernels.jit import inline
 from fmstream.kernels.optimizers import HEAD
-from fmstream.kernels.simd import Pointer, Vector, between, load, splat, store, total
+from fmstream.kernels.simd import Pointer, Vector, advance, between, load, splat, store, total
 from fmstream.kernels.staging import Stage, Weights, items_of
 
 HALF = f32(0.5)
@@ -50,8 +51,13 @@ class Shape:
         return self.family == "poly2"
 
     @property
+    def tiled(self) -> bool:
+        """Whether FFM's message is transposed in tiles of four fields by four."""
+        return self.family == "ffm" and self.rank == 4 and self.groups > 2
+
+    @property
     def message(self) -> int:
-        return self.groups * self.stride
+        return (self.stride // 4 if self.tiled else self.groups) * self.stride
 
     @property
     def pulls(self) -> int:
@@ -244,7 +250,8 @@ def _ffm(shape: Shape, read: Reader) -> Family:
     A slot holds its vectors for all fields end to end, so the pulls are the message transposed
     and a feature's whole slot is updated at full vector width.
     """
-    stride, rank, fields = shape.stride, shape.rank, shape.groups
+    stride, rank, fields, size = shape.stride, shape.rank, shape.groups, shape.message
+    tiled = shape.tiled
 
     @inline
     def own(weights: Weights, field: int, u: Vector) -> Vector:
@@ -252,17 +259,46 @@ def _ffm(shape: Shape, read: Reader) -> Family:
 
     @inline
     def pair(weights: Weights, message: Pointer, pulls: Pointer) -> Any:
-        for field in range(fields):
-            for other in range(fields):
-                met = load(message, other * stride + field * rank, rank)
-                store(pulls, field * stride + other * rank, met)
+        if tiled:
+            for top in range(0, stride, 16):
+                for left in range(0, stride, 16):
+                    tile = advance(message, left // 4 * stride + top)
+                    a, b = load(tile, 0, 16), load(tile, stride, 16)
+                    c, d = load(tile, 2 * stride, 16), load(tile, 3 * stride, 16)
+                    store_transposed(advance(pulls, top // 4 * stride + left), stride, a, b, c, d)
+        else:
+            for field in range(fields):
+                for other in range(fields):
+                    met = load(message, other * stride + field * rank, rank)
+                    store(pulls, field * stride + other * rank, met)
         products = splat(0, stride)
-        for at in range(0, fields * stride, stride):
+        for at in range(0, size, stride):
             products += load(pulls, at, stride) * load(message, at, stride)
         return HALF * total(products)
 
-    collect = _collector_by_group(shape, read, own)
-    return Family(collect, pair, _puller_by_group(shape, own), _nothing_to_adapt)
+    if shape.sparse:
+        collect = _collector_by_group(shape, read, own)
+        return Family(collect, pair, _puller_by_group(shape, own), _nothing_to_adapt)
+
+    # With one feature in each field there is nothing to sum, and no field meets itself.
+    @inline
+    def copy(weights: Weights, stage: Stage, position: int, message: Pointer) -> Any:
+        first, last = items_of(stage, position)
+        linear = f32(0)
+        for item in range(first, last):
+            term, x = read(weights, stage, item)
+            field = weights.groups[stage.fields[item]]
+            u = load(weights.factors, i64(stage.slots[item]) * stride, stride) * x
+            linear += term
+            store(message, field * stride, u)
+            store(message, field * (stride + rank), splat(0, rank))
+        return linear
+
+    @inline
+    def pull(weights: Weights, pulls: Pointer, field: int, u: Vector) -> Vector:
+        return load(pulls, i64(field) * stride, stride)
+
+    return Family(copy, pair, pull, _nothing_to_adapt)
 
 
 FAMILIES: dict[str, Callable[[Shape, Reader], Family]] = {

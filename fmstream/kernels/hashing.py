@@ -11,12 +11,12 @@ from numpy import uint32 as u32
 from numpy import uint64 as u64
 
 from fmstream.kernels.jit import inline, kernel
-from fmstream.kernels.simd import Pointer, load_word
+from fmstream.kernels.simd import Pointer, count_ones, load_word
 
 SPACE, MINUS, POINT, ZERO, NINE = b" -.09"
 TRUE, FALS = (int.from_bytes(word, "little") for word in (b"true", b"fals"))
 LOWER_E, LOWER_CASE = ord("e"), 0x20202020
-MOST_EDGES = 63
+MOST_EDGES, KNOWN_COUNTS = 63, 4096
 BIN_SHIFT = 25  # Bins sit in a code's top bits, so a small region merges neighbours.
 SKETCH_SIZE = 1024
 
@@ -145,6 +145,15 @@ def bin_numbers(values: Pointer, count: int, edges: Pointer, codes: Pointer) -> 
 
 
 @kernel
+def bin_counts(values: Pointer, count: int, edges: Pointer, known: Pointer, codes: Pointer) -> int:
+    """Bin integers, of which the usual ones have their codes in `known`."""
+    for index in range(count):
+        value = values[index]
+        codes[index] = known[value] if u64(value) < u64(KNOWN_COUNTS) else _bin_code(value, edges)
+    return 0
+
+
+@kernel
 def cross_codes(codes: Pointer, others: Pointer, count: int) -> int:
     for index in range(count):
         codes[index] = hash_pair(codes[index], others[index])
@@ -162,10 +171,15 @@ def look_up(codes_of: Pointer, size: int, indices: Pointer, count: int, codes: P
 @kernel
 def mark_missing(valid: Pointer, offset: int, count: int, missing: int, codes: Pointer) -> int:
     """Write `missing` wherever the bitmap `valid` has a zero."""
-    for index in range(count):
-        bit = offset + index
-        keep = u32(-i64((valid[bit >> 3] >> (bit & 7)) & 1))
-        codes[index] = (codes[index] & keep) | (u32(missing) & ~keep)
+    whole = 0 if offset & 7 else count >> 5
+    for word in range(whole):  # From zero to zero, as a test of each bit would be mispredicted.
+        nulls = i64(load_word(valid, (offset >> 3) + 4 * word)) ^ 0xFFFFFFFF
+        while nulls:
+            codes[32 * word + count_ones((nulls - 1) & ~nulls)] = missing
+            nulls &= nulls - 1
+    for index in range(32 * whole, count):
+        if not valid[(offset + index) >> 3] >> ((offset + index) & 7) & 1:
+            codes[index] = missing
     return 0
 
 

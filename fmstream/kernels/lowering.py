@@ -109,6 +109,16 @@ def _join(call: Call) -> Parts:
     return [_pick(call, range(PART), *halves)]
 
 
+def _quarters(call: Call) -> Parts:
+    lanes, index = call.result.element.count, call.kinds[4].literal_value
+    run, half = lanes // 4, lanes // 2
+    # Two rows share their first step, which LLVM then takes once.
+    halves = [index // 2 * half + lane + side for side in (0, lanes) for lane in range(half)]
+    pairs = (_pick(call, halves, *call.parts(at), *call.parts(at + 1)) for at in (0, 2))
+    runs = (part * half + index % 2 * run + lane for part in range(4) for lane in range(run))
+    return [_pick(call, runs, *pairs)]
+
+
 def _totals(call: Call) -> Parts:
     add = call.builder.fadd
 
@@ -207,6 +217,7 @@ def register() -> None:
     _define(simd.repeat_four, lambda vector: VectorType(PART), _repeat_four)
     _define(simd.fill_fours, lambda vector, index: _sized(index) and vector, _fill_fours)
     _define(simd.join, lambda a, b, c, d: VectorType(16), _join)
+    _define(simd.quarters, lambda a, b, c, d, index: _sized(index) and a, _quarters)
     _define(simd.totals, lambda a, b, c, d: VectorType(16), _totals)
     _define(simd.between, lambda vector, start, stop: vector, _between)
     _define(simd.total, lambda vector: types.float32, _total)

@@ -11,7 +11,7 @@ from fmstream.kernels.staging import LEAD, Regions, Stage, Weights, stager
 
 
 def scratch_size(shape: Shape) -> int:
-    return shape.message + APART + shape.pulls
+    return 2 * shape.message + APART + shape.pulls
 
 
 @functools.cache
@@ -37,7 +37,8 @@ def scorer(shape: Shape, saved: bool) -> Kernel:
         `scratch` is left with the last row's message and terms. Passed to another call as its
         `context`, it adds that row's features to every row, with no need to look them up again.
         """
-        pulls = advance(scratch, message_size + APART)
+        joined = advance(scratch, message_size + APART)
+        whole, pulls = joined if has_context else scratch, advance(joined, message_size)
         for row in range(-LEAD, rows):
             if row + LEAD < rows:
                 stage_row(weights, regions, block, row + LEAD, stage, row + LEAD, 0, 1)
@@ -47,8 +48,8 @@ def scorer(shape: Shape, saved: bool) -> Kernel:
                 if has_context:
                     terms += context[message_size]
                     for at in range(0, message_size, stride):
-                        store(scratch, at, load(scratch, at, stride) + load(context, at, stride))
-                scores[row] = terms + pair(weights, scratch, pulls)
+                        store(joined, at, load(scratch, at, stride) + load(context, at, stride))
+                scores[row] = terms + pair(weights, whole, pulls)
         return 0
 
     return Kernel(score, (shape, saved))

@@ -56,6 +56,10 @@ def join(first: Vector, second: Vector, third: Vector, fourth: Vector) -> Vector
     """Four vectors of four lanes, end to end."""
 
 
+def quarters(first: Vector, second: Vector, third: Vector, fourth: Vector, index: int) -> Vector:
+    """Quarter `index`, a constant, of each vector, end to end: one row of a transpose."""
+
+
 def sqrt(vector: Vector) -> Vector:
     """The square root of each lane."""
 

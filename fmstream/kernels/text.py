@@ -1,10 +1,11 @@
 """Byte scans of text files: where delimited rows end, and the numbers of libsvm and libffm."""
 
 import numpy as np
+from numpy import int64 as i64
 from numpy import uint8 as u8
 
 from fmstream.kernels.jit import inline, kernel
-from fmstream.kernels.simd import Pointer
+from fmstream.kernels.simd import Pointer, load_word
 
 QUOTE, SPACE, TAB, RETURN, NEWLINE, COLON, HASH = b'" \t\r\n:#'
 PLUS, MINUS, POINT, ZERO, NINE, LOWER_E, LOWER_Q = b"+-.09eq"
@@ -69,6 +70,29 @@ def find_rows(text: Pointer, size: int, separator: int, newline: int, rows: Poin
         facts = count * ROW_FACTS
         rows[facts + END], rows[facts + LINE], rows[facts + KIND] = size, first_line, UNFINISHED
     return count + quoted
+
+
+@kernel
+def parse_counts(text: Pointer, offsets: Pointer, count: int, values: Pointer) -> int:
+    """Parse cells of up to 15 digits. Returns how many are empty, or -1 at any other text."""
+    empty = 0
+    for index in range(count):
+        start, stop = i64(offsets[index]), i64(offsets[index + 1])
+        length = stop - start
+        empty += length == 0
+        if length <= 4 <= stop:  # Four digits at once, as a loop's end would be mispredicted.
+            word = (i64(load_word(text, stop - 4)) ^ 0x30303030) & (-1 << (32 - 8 * length))
+            if (word | (word + 0x06060606)) & 0xF0F0F0F0 == 0:
+                word = (word * 10 + (word >> 8)) & 0x00FF00FF
+                values[index] = (word * 100 + (word >> 16)) & 0xFFFF
+                continue
+        number, negative = 0, length > 1 and text[start] == MINUS
+        for at in range(start + negative, stop):
+            if length > 15 or not ZERO <= text[at] <= NINE:
+                return -1
+            number = number * 10 + (text[at] - ZERO)
+        values[index] = -number if negative else number
+    return empty
 
 
 @inline

@@ -18,7 +18,7 @@ from fmstream.training.recipe import Recipe, given_values
 from fmstream.training.trials import Bench, Outcome, beats
 
 # Work is counted in updates of one feature's 16 factors.
-SAMPLE_WORK, SEARCH_WORK, ROW_WORK = 16e6, 2.4e9, 5
+SAMPLE_WORK, SEARCH_WORK, ROW_WORK = 16e6, 1.4e9, 5
 MOST_TRIALS = 48
 FIRST_STRIDE, STEPS = 3.0, (4.0, 2.0)
 LEAST_GAIN = 1e-4  # Of the loss, for a move to be made.

@@ -47,7 +47,9 @@ def outline(schema: Schema, settings: Settings) -> Design:
     design = Design(
         schema, model, settings.loss, rank, bits, (1 << bits,), *_groups(schema, settings)
     )
-    check_memory(table_size(design, carries(settings)), f"A table of 2^{bits} slots at rank {rank}")
+    copies = 1 + (settings.workers or 0)
+    what = f"A table of 2^{bits} slots at rank {rank}" + f", in {copies} processes," * (copies > 1)
+    check_memory(copies * table_size(design, carries(settings)), what)
     return design
 
 
@@ -135,7 +137,8 @@ def designed(design: Design, census: Census, settings: Settings) -> Design:
 def _fitting_bits(design: Design, hashed: float, fixed: int, settings: Settings) -> int:
     growth, fewest = (GROWTH, GROWN_BITS) if settings.room_to_grow else (1, FEWEST_BITS)
     slot_size = table_size(design, carries(settings)) // design.slots
-    affordable = int(math.log2(MEMORY_SHARE * usable_memory() / slot_size))
+    copies = 1 + (settings.workers or 0)  # Local workers each hold the table.
+    affordable = int(math.log2(MEMORY_SHARE * usable_memory() / slot_size / copies))
     roomy = max(fewest, math.ceil(math.log2(growth * hashed / FULLEST + fixed + 1)))
     return max(FEWEST_BITS, min(roomy, affordable, MOST_BITS))
 

@@ -9,6 +9,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from fmstream.errors import DamagedError
+from fmstream.features.cells import pooled
 from fmstream.kernels.blocks import ENTRY, Block
 
 PARTS = ("records", "entries", "starts")
@@ -57,7 +58,7 @@ class Spill:
         self, part: str, starts: NDArray[np.int64], stops: NDArray[np.int64], words: int
     ) -> NDArray[np.uint32]:
         """The items in these ranges of a file whose items are `words` long."""
-        items = np.empty((int((stops - starts).sum()), words), np.uint32)
+        items = pooled(int((stops - starts).sum()), words)
         target, descriptor = items.reshape(-1).view(np.uint8).data, self._files[part].fileno()
         for start, size in zip(
             (starts * 4 * words).tolist(), ((stops - starts) * 4 * words).tolist(), strict=True

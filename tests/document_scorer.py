@@ -35,7 +35,8 @@ def features_of(field, fields, row):
     if kind in ("id", "tags"):
         items = [value] if kind == "id" else (value or "").split(field["separator"])
         texts = [text for text in map(text_of, items) if text or kind == "id"]
-        return [(mmh3.hash(text, seed, signed=False), len(texts) ** -0.5) for text in texts]
+        shares = {text: texts.count(text) * len(texts) ** -0.5 for text in texts}
+        return [(mmh3.hash(text, seed, signed=False), x) for text, x in shares.items()]
     if value is None or value != value:
         return [] if kind == "value" else [(0, 1)]
     if kind == "value":

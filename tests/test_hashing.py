@@ -1,5 +1,6 @@
 """The contract of docs/hashing.md, with mmh3 as the oracle."""
 
+import re
 from decimal import Decimal
 
 import mmh3
@@ -15,6 +16,7 @@ from fmstream.errors import DataError
 from fmstream.features.cells import overlook
 from fmstream.features.ids import canonical_text, id_codes
 from fmstream.features.kinds import bin_codes
+from fmstream.features.numbers import whole_numbers
 
 SEEDS = st.integers(0, 2**32 - 1)
 
@@ -46,8 +48,9 @@ def test_the_kernel_and_the_single_value_rules_agree(values, skipped, seed):
     assert codes(array.dictionary_encode()[skipped:], seed) == expected
 
 
-@given(st.lists(st.integers(-(2**63), 2**63 - 1)), SEEDS)
+@given(st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(0, 10**8)), SEEDS)
 def test_integers_hash_as_their_text(values, seed):
+    values = [*values, *(10**power + step for power in range(19) for step in (-1, 0))]
     assert codes(pa.array(values, pa.int64()), seed) == oracle(map(str, values), seed)
 
 
@@ -61,6 +64,21 @@ def test_bins_count_the_edges_at_or_below(values, edges):
     assert (bin_codes(numbers, edges) >> 25).tolist() == bins
     whole = numbers[np.abs(numbers) < 1e15].astype(np.int64)
     assert bin_codes(whole, edges).tolist() == bin_codes(whole.astype(float), edges).tolist()
+
+
+@given(
+    st.lists(
+        st.none() | st.from_regex(r"-?[0-9]{1,16}", fullmatch=True) | st.text("1/:-", max_size=3)
+    )
+)
+def test_counts_in_text_are_parsed_exactly_or_left_to_the_general_path(cells):
+    cells = [*cells, "7"]
+    found = whole_numbers(pa.array(["12345", *cells], pa.string())[1:])
+    filled = [cell for cell in cells if cell is not None]
+    if all(re.fullmatch(r"-?\d+", cell) and len(cell) <= 15 for cell in filled):
+        assert found[[cell is not None for cell in cells]].tolist() == [*map(int, filled)]
+    else:
+        assert found is None
 
 
 @pytest.mark.parametrize(

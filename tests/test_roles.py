@@ -69,6 +69,13 @@ def test_wild_numbers_need_no_scaling(settings):
     assert figures["log_loss"] < 0.97 * figures["constant_baseline"]
 
 
+def test_long_lists_that_repeat_their_items_do_not_diverge():
+    random = np.random.default_rng(0)
+    history = (random.zipf(1.2, (5000, 200)) % 10_000).tolist()
+    table = with_column(clicks(5000), "history", history)
+    assert fmstream.train(table, **QUICK).summary["epochs"][-1]["train_loss"] < 0.65
+
+
 def test_a_column_that_gives_the_label_away_is_reported_and_kept():
     table = clicks(2000)
     model = fmstream.train(with_column(table, "paid", table["click"]), **QUICK)

@@ -100,7 +100,12 @@ def _items(graph: Graph, field: Field, kind: int) -> Items:
             graph.Not(graph.Equal(codes, mmh3.hash(b"", field.seed, signed=False))), to=DOUBLE
         )
         count = graph.Max(graph.ReduceSum(real, [1]), 1.0)
-        return Items(codes, graph.Div(real, graph.Sqrt(count)))
+        # The first of a repeated item takes the value of them all.
+        same = graph.Equal(graph.Unsqueeze(codes, [2]), graph.Unsqueeze(codes, [1]))
+        same = graph.Cast(same, to=DOUBLE)
+        is_first = graph.Equal(graph.sum(graph.Trilu(same, upper=0), 2), 1.0)
+        repeats = graph.Where(is_first, graph.Mul(graph.sum(same, 2), real), 0.0)
+        return Items(codes, graph.Div(repeats, graph.Sqrt(count)))
     numbers = _numbers(graph, column, kind)
     if field.kind == "value":
         scaled = graph.Div(graph.Sub(numbers, field.center), field.scale)

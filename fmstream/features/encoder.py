@@ -1,6 +1,7 @@
 """The one path from a dataset to blocks, for training, scoring and everything else."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from dataclasses import field as attribute
@@ -125,13 +126,12 @@ def _interleave(fields: list[Entries], words: Words) -> Words | None:
     """Merge the sparse fields' entries into row order, and count each row's."""
     if not fields:
         return None
-    lengths = np.sum([entries.lengths for entries in fields], axis=0)
+    lengths = functools.reduce(np.add, (entries.lengths for entries in fields))
     words[ENTRY_COUNT] = lengths
-    cursors, merged = np.cumsum(lengths) - lengths, np.empty((lengths.sum(), ENTRY), np.uint32)
+    cursors, merged = np.cumsum(lengths) - lengths, pooled(int(lengths.sum()), ENTRY)
     for number, (counts, codes, values) in enumerate(fields, len(words) - HEADER):
-        offsets = np.concatenate([[0], np.cumsum(counts)])
         bits = values.view(np.uint32)
-        blocks.place_entries(offsets, codes, bits, len(lengths), number, cursors, merged)
+        blocks.place_entries(counts, codes, bits, len(lengths), number, cursors, merged)
     return merged
 
 

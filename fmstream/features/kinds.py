@@ -15,7 +15,7 @@ from fmstream.features.lists import LONGEST_LIST, Items, pairs_of, tags_of
 from fmstream.features.numbers import Floats, to_numbers, whole_numbers
 from fmstream.features.schema import Field, Schema
 from fmstream.features.times import hour_of, to_seconds, weekday_of
-from fmstream.kernels.blocks import Words
+from fmstream.kernels.blocks import Words, merge_repeats, share_out
 from fmstream.kernels.hashing import KNOWN_COUNTS, MOST_EDGES, bin_counts, bin_numbers
 from fmstream.sources.batch import MOST_COLUMNS
 
@@ -69,11 +69,12 @@ def _clock(field: Field, schema: Schema, array: pa.Array, reject: Reject, out: W
     bin_codes(part, CLOCK_EDGES[field.kind], out)
 
 
-def _kept(lengths: NDArray[np.int64], keep: NDArray[np.bool_]) -> NDArray[np.int64]:
-    """Each row's length once only the items to keep are left."""
-    if keep.all():
-        return lengths
-    return np.diff(np.concatenate([[0], np.cumsum(keep)])[np.cumsum(lengths)], prepend=0)
+def _merged(items: Items, codes: Words, values: NDArray[np.float32]) -> Entries:
+    """A repeated item is one feature, as its steps would otherwise add up unchecked."""
+    lengths = items.lengths.copy()
+    places = np.zeros(256 << (int(lengths.max(initial=0)) // 32).bit_length(), np.int32)
+    count = merge_repeats(lengths, len(lengths), codes, values, places, len(places) - 1)
+    return Entries(lengths, codes[:count], values[:count])
 
 
 def _check_lengths(items: Items, reject: Reject) -> None:
@@ -93,25 +94,21 @@ def _tags(field: Field, schema: Schema, arrays: list[pa.Array], reject: Reject) 
     items = tags_of(arrays[0], field.separator)
     _check_lengths(items, reject)
     codes = id_codes(items.names, field.seed, items.rejecting(reject))
-    keep = codes != mmh3.hash(b"", field.seed, signed=False)
-    lengths = _kept(items.lengths, keep)
-    shares = (1 / np.sqrt(np.maximum(lengths, 1))).astype(np.float32)
-    return Entries(lengths, codes[keep], np.repeat(shares, lengths))
+    values, missing = np.empty(len(codes), np.float32), mmh3.hash(b"", field.seed, signed=False)
+    share_out(items.lengths, len(items.lengths), codes, missing, values)
+    return _merged(items, codes, values)
 
 
 def _sparse(field: Field, schema: Schema, arrays: list[pa.Array], reject: Reject) -> Entries:
     items = pairs_of(*arrays)
     _check_lengths(items, reject)
-    values, names = to_numbers(items.values, schema.decimal, items.rejecting(reject)), items.names
-    keep = np.abs(values) > 0
-    if not keep.all():
-        values, names = values[keep], names.take(np.flatnonzero(keep))
-        items = Items(_kept(items.lengths, keep), names)
-    codes = id_codes(names, field.seed, items.rejecting(reject))
+    values = to_numbers(items.values, schema.decimal, items.rejecting(reject))
+    codes = id_codes(items.names, field.seed, items.rejecting(reject))
     if field.squash:
-        sizes = np.abs(values)
-        values = np.where(sizes > 1, np.copysign(1 + np.log(sizes), values), values)
-    return Entries(items.lengths, codes, np.clip(values, -SPARSE_LIMIT, SPARSE_LIMIT).astype("f4"))
+        large, values = np.flatnonzero(np.abs(values) > 1), values.copy()
+        values[large] = np.copysign(1 + np.log(np.abs(values[large])), values[large])
+    values = np.clip(values, -SPARSE_LIMIT, SPARSE_LIMIT).astype(np.float32)
+    return _merged(items, codes, values)
 
 
 DENSE_KINDS: dict[str, Callable[[Field, Schema, pa.Array, Reject, Words], None]] = {

@@ -7,6 +7,7 @@ the batch encoder's own code as a column of one cell, so odd spellings and error
 import math
 import struct
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -76,7 +77,8 @@ def _tags(field: Field, schema: Schema) -> Coder:
         if type(value) is str and field.separator:
             value = value.split(field.separator)
         texts = list(filter(None, map(canonical_text, value if type(value) is list else [value])))
-        return [(mmh3.hash(text, field.seed, False), len(texts) ** -0.5) for text in texts]
+        counts = Counter(mmh3.hash(text, field.seed, False) for text in texts)
+        return [(code, count * len(texts) ** -0.5) for code, count in counts.items()]
 
     return pairs
 

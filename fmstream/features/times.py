@@ -44,11 +44,17 @@ def ambiguity(spellings: list[str]) -> str:
     )
 
 
-def _iso(text: pa.Array) -> pa.Array:
+def _uniform_iso(text: pa.Array) -> pa.Array | None:
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         with contextlib.suppress(pa.ArrowInvalid):
-            text[:1].cast(kind)
+            text[:64].cast(kind)  # Arrow is slow to fail on a whole array.
             return text.cast(kind)
+    return None
+
+
+def _iso(text: pa.Array) -> pa.Array:
+    if (times := _uniform_iso(text)) is not None:
+        return times
     # Mixed precisions and zones: bring every cell to one form.
     for pattern, replacement in (
         (r"\.\d+| ?(Z|UTC)$", ""),
@@ -65,6 +71,8 @@ def to_seconds(array: pa.Array, spelling: str | None, reject: Reject) -> Floats:
     array = decoded(array)
     if pa.types.is_temporal(array.type) or pa.types.is_nested(array.type):
         return to_numbers(array, None, reject)
+    if not spelling and is_text(array.type) and (iso := _uniform_iso(as_text(array))) is not None:
+        return to_numbers(iso, None, reject)
     seconds = np.full(len(array), np.nan)
     if spelling or is_text(array.type):
         whole = array.cast(pa.int64(), safe=False) if pa.types.is_floating(array.type) else array
@@ -104,9 +112,13 @@ def _recognise(text: pa.Array, reject: Reject) -> Floats:
 
 
 def hour_of(seconds: Floats) -> Floats:
-    return np.floor(seconds / 3600) % 24
+    return _within(np.floor(seconds / 3600), 24)
 
 
 def weekday_of(seconds: Floats) -> Floats:
     """Monday is 0."""
-    return (np.floor(seconds / 86400) + 3) % 7
+    return _within(np.floor(seconds / 86400) + 3, 7)
+
+
+def _within(count: Floats, period: int) -> Floats:
+    return count - np.floor(count / period) * period  # NumPy's % takes ten times as long.

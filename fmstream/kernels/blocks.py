@@ -1,9 +1,11 @@
 """Hashed rows: the one form in which data reaches a model, in memory and in the spill."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import float32 as f32
 from numpy import uint32 as u32
 from numpy import uint64 as u64
 from numpy.typing import NDArray
@@ -100,7 +102,9 @@ def interleave(columns: Pointer, rows: int, width: int, records: Pointer) -> int
 
 
 @inline
-def store_transposed(target: Pointer, step: int, a: Vector, b: Vector, c: Vector, d: Vector) -> None:
+def store_transposed(
+    target: Pointer, step: int, a: Vector, b: Vector, c: Vector, d: Vector
+) -> None:
     store(target, 0, quarters(a, b, c, d, 0))
     store(target, step, quarters(a, b, c, d, 1))
     store(target, 2 * step, quarters(a, b, c, d, 2))
@@ -108,8 +112,48 @@ def store_transposed(target: Pointer, step: int, a: Vector, b: Vector, c: Vector
 
 
 @kernel
+def merge_repeats(
+    lengths: Pointer, rows: int, codes: Pointer, values: Pointer, places: Pointer, mask: int
+) -> int:
+    """In place, drop zeros and NaN and add up each row's equal codes. Returns how many stay.
+
+    `places` is a hash table of `mask + 1` zeros, with room for twice the longest row.
+    """
+    read = kept = 0
+    for row in range(rows):
+        first = kept
+        for item in range(read, read + lengths[row]):
+            code, value, at = codes[item], values[item], codes[item] & mask
+            while places[at] > first and codes[places[at] - 1] != code:
+                at = (at + 1) & mask
+            if not abs(value) > 0:
+                continue
+            if places[at] > first:
+                values[places[at] - 1] += value
+            else:
+                codes[kept], values[kept], places[at] = code, value, kept + 1
+                kept += 1
+        read, lengths[row] = read + lengths[row], kept - first
+    return kept
+
+
+@kernel
+def share_out(lengths: Pointer, rows: int, codes: Pointer, missing: int, values: Pointer) -> int:
+    """Give each item of a list the value 1 / sqrt(its items), and a missing one zero."""
+    last = u64(0)
+    for row in range(rows):
+        first, last, count = last, last + u64(lengths[row]), 0
+        for item in range(first, last):
+            count += codes[item] != missing
+        share = f32(1 / math.sqrt(max(count, 1)))
+        for item in range(first, last):
+            values[item] = share if codes[item] != missing else f32(0)
+    return 0
+
+
+@kernel
 def place_entries(
-    offsets: Pointer,
+    lengths: Pointer,
     codes: Pointer,
     values: Pointer,
     rows: int,
@@ -118,13 +162,14 @@ def place_entries(
     entries: Pointer,
 ) -> int:
     """Append one sparse field's entries to their rows, moving each row's cursor on."""
+    item = 0
     for row in range(rows):
         at = cursors[row]
-        for item in range(offsets[row], offsets[row + 1]):
+        for _ in range(lengths[row]):
             entries[at * ENTRY + CODE] = codes[item]
             entries[at * ENTRY + VALUE] = values[item]
             entries[at * ENTRY + FIELD] = field
-            at += 1
+            at, item = at + 1, item + 1
         cursors[row] = at
     return 0
 

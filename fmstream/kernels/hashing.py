@@ -110,13 +110,39 @@ def hash_texts(text: Pointer, offsets: Pointer, count: int, seed: int, codes: Po
     return 0
 
 
+@inline
+def _either(choice: Any, one: Any, other: Any) -> Any:
+    return u32(u32(other) + (u32(one) - u32(other)) * u32(choice))
+
+
+@inline
+def _hash_short(value: Any, seed: int) -> Any:
+    """Hash up to eight digits with no branch, since their number is unpredictable."""
+    high = value // u64(10_000)
+    word = high | (value - high * u64(10_000)) << u64(32)
+    high = (word * u64(10486) >> u64(20)) & u64(0x7F0000007F)
+    word = high | (word - high * u64(100)) << u64(16)
+    high = (word * u64(103) >> u64(10)) & u64(0x000F000F000F000F)
+    word = high | (word - high * u64(10)) << u64(8)  # A digit in each byte, the first lowest.
+    marked = word | u64(1 << 56)
+    zeros = count_ones((marked - u64(1)) & ~marked) >> 3
+    text, length = (word | u64(0x3030303030303030)) >> u64(8 * zeros), 8 - zeros
+    first, second = u32(text), u32(text >> u64(32))
+    state = _either(length >= 4, _absorb(seed, first), seed)
+    tail = _either(length >= 4, second, first)
+    return _finish(_either(length == 8, _absorb(state, tail), state ^ _scramble(tail)), length)
+
+
 @kernel
 def hash_integers(values: Pointer, count: int, seed: int, digits: Pointer, codes: Pointer) -> int:
     """Hash each int64 as its decimal text. `digits` is 20 bytes of scratch."""
     for index in range(count):
         value, start = values[index], 20
+        if 0 <= value < 100_000_000:
+            codes[index] = _hash_short(u64(value), seed)
+            continue
         rest = u64(-value) if value < 0 else u64(value)
-        while rest or start == 20:
+        while rest:
             start -= 1
             digits[start] = u64(ZERO) + rest % u64(10)
             rest //= u64(10)
@@ -187,4 +213,5 @@ def mark_missing(valid: Pointer, offset: int, count: int, missing: int, codes: P
 def note_distinct(sketches: Pointer, field: int, code: Any) -> None:
     """Keep the least code in each of a field's buckets, from which distinct values are counted."""
     at = field * SKETCH_SIZE + (code & (SKETCH_SIZE - 1))
-    sketches[at] = min(sketches[at], code)
+    if code < sketches[at]:
+        sketches[at] = code

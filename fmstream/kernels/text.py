@@ -181,3 +181,24 @@ def parse_sparse(
             row += 1
         at, line = at + 1, line + 1
     return row
+
+
+@kernel
+def group_by_field(
+    ends: Pointer,
+    rows: int,
+    count: int,
+    entries: tuple[Pointer, Pointer, Pointer],
+    starts: Pointer,
+    grouped: tuple[Pointer, Pointer],
+) -> int:
+    """A counting sort. `starts` is (count, rows + 1), and comes with its first column filled."""
+    fields, keys, values = entries
+    for row in range(rows):
+        for at in range(row, count * (rows + 1), rows + 1):
+            starts[at + 1] = starts[at]
+        for item in range(ends[row], ends[row + 1]):
+            at = fields[item] * (rows + 1) + row + 1
+            grouped[0][starts[at]], grouped[1][starts[at]] = keys[item], values[item]
+            starts[at] += 1
+    return 0

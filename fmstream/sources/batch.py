@@ -20,6 +20,7 @@ MOST_COLUMNS = 10_000
 BATCH_ROWS, BATCH_VALUES, BATCH_BYTES = 1 << 16, 1_400_000, 16 << 20
 
 
+@functools.lru_cache(4 * MOST_COLUMNS)
 def key_of(name: str) -> str:
     """Column names match whatever their case and padding."""
     return name.strip().casefold()

@@ -27,6 +27,7 @@ BATCHES_IN_TURN = 64 << 20  # Bytes for each taker, from which whole batches com
 SPOTS = 16
 PERIOD = "(partition date)"  # The key of the column that holds `DataFile.period`.
 WHOLE_SAMPLE_VALUES = 6_000_000  # Smaller data is sampled exactly, and so alike in every format.
+WHOLE_SAMPLE_BYTES = 100 << 20
 
 
 class Piece(NamedTuple):
@@ -160,7 +161,8 @@ class Dataset:
     def sample(self, keys: Sequence[str], rows: int) -> tuple[list[Batch], int]:
         """About `rows` rows from across the data, and the number of rows in it, maybe estimated."""
         total, keys = self.estimated_rows, list(keys)
-        if total * len(keys) <= WHOLE_SAMPLE_VALUES and len(self.pieces) <= 16 * SPOTS:
+        small = sum(piece.size for piece in self.pieces) <= WHOLE_SAMPLE_BYTES
+        if small and total * len(keys) <= WHOLE_SAMPLE_VALUES and len(self.pieces) <= 16 * SPOTS:
             return _thinned(self.map(keys, lambda batch: batch), rows)
         count = min(len(self.pieces), max(SPOTS, min(16 * SPOTS, rows * len(self.pieces) // total)))
         spots = -(-SPOTS // count)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fmstream.errors import DataError
-from fmstream.kernels.text import COLON, parse_sparse
+from fmstream.kernels.text import COLON, group_by_field, parse_sparse
 from fmstream.sources.batch import MOST_COLUMNS, Batch, Request
 from fmstream.sources.lines import Chunk, LineReader
 from fmstream.sources.listing import DataFile
@@ -68,17 +68,19 @@ class SparseTextReader(LineReader):
             columns["features"] = pa.MapArray.from_arrays(ends, indices[:count], values[:count])
         else:
             fields, known = fields[:count], len(self.names) - 1
-            row_of = np.repeat(np.arange(rows), np.diff(ends))
             if count and fields.max() >= known:
+                row = int(ends.searchsorted(fields.argmax(), "right")) - 1
                 raise DataError(
-                    f"{batch.locate(row_of[fields.argmax()])}: field {fields.max()} is not among "
-                    f"those of the first rows. Declare it with --columns field_{fields.max()}."
+                    f"{batch.locate(row)}: field {fields.max()} is not among those of the "
+                    f"first rows. Declare it with --columns field_{fields.max()}."
                 )
-            order = np.argsort(fields.astype(np.uint16), kind="stable")
-            parts = np.split(order, np.cumsum(np.bincount(fields, minlength=known))[:-1])
-            for name, part in zip(self.names[1:], parts, strict=True):
-                starts = np.zeros(rows + 1, np.int32)
-                np.cumsum(np.bincount(row_of[part], minlength=rows), out=starts[1:])
-                columns[name] = pa.MapArray.from_arrays(starts, indices[part], values[part])
+            sizes = np.bincount(fields, minlength=known)
+            starts = np.empty((known, rows + 1), np.int32)
+            starts[:, 0] = np.cumsum(sizes) - sizes
+            grouped = np.empty(count, np.int64), np.empty(count, np.float64)
+            group_by_field(ends, rows, known, (fields, indices, values), starts, grouped)
+            for name, offsets in zip(self.names[1:], starts, strict=True):
+                own = (array[offsets[0] : offsets[-1]] for array in grouped)
+                columns[name] = pa.MapArray.from_arrays(offsets - offsets[0], *own)
         batch.columns = {key: columns[key] for key in keys}
         return batch

@@ -9,10 +9,11 @@ import pyarrow as pa
 from fmstream.sources.batch import Batch, Load, Reader, key_of, rows_per_batch
 
 SPARK_VECTOR = ["type", "size", "indices", "values"]
+_UNVIEWED = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 
 
 def _opens(kind: pa.DataType) -> bool:
-    return pa.types.is_struct(kind) and [child.name for child in kind] != SPARK_VECTOR
+    return isinstance(kind, pa.StructType) and [child.name for child in kind] != SPARK_VECTOR
 
 
 def flat_names(name: str, kind: pa.DataType) -> list[str]:
@@ -29,9 +30,8 @@ def _flat_arrays(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
             yield from _flat_arrays(f"{name}.{child.name}", member)
     elif isinstance(kind, pa.BaseExtensionType):
         yield key_of(name), array.storage
-    elif kind in (pa.string_view(), pa.binary_view()):
-        plain = pa.large_string() if kind == pa.string_view() else pa.large_binary()
-        yield key_of(name), array.cast(plain)
+    elif kind.id in _UNVIEWED:
+        yield key_of(name), array.cast(_UNVIEWED[kind.id])
     else:
         yield key_of(name), array
 

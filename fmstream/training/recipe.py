@@ -66,7 +66,7 @@ def given_values(settings: Settings) -> dict[str, float]:
 
 def default_recipe(design: Design, census: Census, settings: Settings) -> Recipe:
     """A step moves every feature of a row, so rates fall with the root of their number."""
-    features = max(1.0, design.schema.dense + census.energy / census.rows)
+    features = max(1.0, design.schema.dense + census.mass / census.rows)
     steps = features * (features + 1) / 2 if design.shape.pairs else features
     rate = 1 / math.sqrt(steps) * (1 if OPTIMIZERS[settings.optimizer].adaptive else 0.1)
     # Gradients shrink with the variance of a rare label, and penalties must shrink with them.

@@ -70,6 +70,12 @@ def test_predict_never_replaces_its_input_or_leaves_half_a_file(model_folder):
     assert sorted(os.listdir()) == ["bad.csv", "log.csv"]
 
 
+def test_kept_text_is_no_formula_in_a_csv(model):
+    notes = ["=1+1", "@SUM(A1)", "-5", "+xY3"]
+    model.predict_to(clicks(4).append_column("note", [notes]), "p.csv", keep=["note"])
+    assert pcsv.read_csv("p.csv")["note"].to_pylist() == ["'=1+1", "'@SUM(A1)", "-5", "+xY3"]
+
+
 def test_a_closed_pipe_is_no_error_message(model_folder, log):
     process = start("predict", model_folder, log)
     process.stdout.readline()

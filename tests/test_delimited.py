@@ -144,6 +144,12 @@ def test_spellings_of_a_time_give_the_same_hour_and_weekday(spelling):
     assert weights_of("typed") == weights_of("text")
 
 
+@pytest.mark.parametrize("cell", ["46082.25", 14102100])
+def test_a_number_that_is_no_unix_time_is_not_taken_for_one(cell):
+    with pytest.raises(DataError, match="too small for a Unix time"):
+        fmstream.train({"at": [cell] * 10, "click": [0, 1] * 5}, timestamps="at", **QUICK)
+
+
 def test_a_date_that_could_be_either_way_round_is_a_question():
     with pytest.raises(DataError, match="day or month first"):
         fmstream.train({"at": ["01/02/2026", "03/04/2026"] * 50, "click": [0, 1] * 50}, **QUICK)

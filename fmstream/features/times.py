@@ -13,6 +13,10 @@ from fmstream.sources.batch import invalid_rows
 
 ISO = r"^\d{4}-\d\d-\d\d([ T]\d\d(:\d\d(:\d\d(\.\d+)?)?)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)?)?$"
 NOT_A_TIME = "is not a time that can be read. Give its spelling with --time-format."
+NOT_UNIX = (
+    "is too small for a Unix time. If it is like 20260131, give --time-format %Y%m%d; "
+    "if it is a spreadsheet's day number, save the column as dates."
+)
 _DATES = [
     *(f"%Y{mark}%m{mark}%d" for mark in "/.-"),
     *(f"%d{mark}%m{mark}{year}" for mark in "/.-" for year in ("%Y", "%y")),
@@ -83,11 +87,12 @@ def to_seconds(array: pa.Array, spelling: str | None, reject: Reject) -> Floats:
         if len(rest):
             seconds[rest] = _recognise(text.take(rest), lambda rows, why: reject(rest[rows], why))
         return seconds
-    return _unix(to_numbers(array, None, reject))
+    return _unix(to_numbers(array, None, reject), reject)
 
 
-def _unix(numbers: Floats) -> Floats:
+def _unix(numbers: Floats, reject: Reject) -> Floats:
     numbers = np.where(np.isfinite(numbers), numbers, np.nan)
+    reject(np.flatnonzero((numbers >= 1e4) & (numbers < 1e8)), NOT_UNIX)
     for _ in ("ms", "us", "ns"):
         numbers = np.where(np.abs(numbers) >= _LAST_IN_SECONDS, numbers / 1000, numbers)
     return numbers
@@ -99,7 +104,8 @@ def _recognise(text: pa.Array, reject: Reject) -> Floats:
     iso = np.delete(iso, invalid_rows(text.take(iso), _iso)) if len(iso) else iso
     seconds[iso] = to_numbers(_iso(text.take(iso)), None, reject)
     if len(rest := np.flatnonzero(np.isnan(seconds))):
-        seconds[rest] = _unix(to_numbers(text.take(rest), None, overlook))
+        numbers = to_numbers(text.take(rest), None, overlook)
+        seconds[rest] = _unix(numbers, lambda rows, why: reject(rest[rows], why))
         missing = mask_of(pc.match_substring_regex(text, MISSING, ignore_case=True))
         rest = np.flatnonzero(np.isnan(seconds) & ~missing)
     if len(rest):

@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv as pcsv
 import pyarrow.parquet as pq
 
 from fmstream.errors import DataError, UsageError
-from fmstream.features.cells import decoded
+from fmstream.features.cells import decoded, is_text
 from fmstream.files import needing_room, replacing
 
 SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz")
+FORMULA = r"(?s)^\s*(=|[-+@].*[(|!])"
 
 
 def check_suffix(path: Path | None) -> None:
@@ -24,11 +26,23 @@ def check_suffix(path: Path | None) -> None:
         raise UsageError(f"--out {path}: the name must end in one of {', '.join(SUFFIXES)}.")
 
 
+def _is_parquet(path: Path | None) -> bool:
+    return path is not None and path.suffix.lower() in (".parquet", ".pq")
+
+
+def _inert(column: pa.Array) -> pa.Array:
+    """Put ' before what a spreadsheet would run. Ids such as -5 or +xY3 must stay as they are."""
+    column = decoded(column)
+    if is_text(column.type) and pc.any(pc.match_substring_regex(column, FORMULA)).as_py():
+        return pc.replace_substring_regex(column, FORMULA, r"'\0", max_replacements=1)
+    return column
+
+
 def _writer(stack: contextlib.ExitStack, path: Path | None, schema: pa.Schema) -> Any:
     stack.enter_context(needing_room(path or Path("standard output")))
     sink = stack.enter_context(replacing(path)) if path else sys.stdout.buffer
     name = path.name.lower() if path else ""
-    if name.endswith((".parquet", ".pq")):
+    if _is_parquet(path):
         kept = schema.names[:-1]
         return pq.ParquetWriter(sink, schema, use_dictionary=kept, write_statistics=kept)
     if name.endswith(".gz"):
@@ -51,7 +65,8 @@ class _Unclosed:
 
 def write_predictions(batches: Iterable[pa.RecordBatch], path: Path | None, source: str) -> int:
     """To standard output if there is no path. A file appears only once it is whole."""
-    plain = (pa.record_batch([*map(decoded, b.columns)], b.schema.names) for b in batches)
+    form = decoded if _is_parquet(path) else _inert
+    plain = (pa.record_batch([*map(form, b.columns)], b.schema.names) for b in batches)
     first, rows = next(plain, None), 0
     if first is None:
         raise DataError(f"{source} has no rows to predict.")

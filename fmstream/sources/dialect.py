@@ -85,7 +85,7 @@ def sniff(name: str, head: bytes, request: Request) -> Dialect:
     reading = request.reading
     mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     if b"\0" in head[:4096]:
-        raise DataError(f"{name} is {NOT_TEXT} Save a spreadsheet as CSV.")
+        raise DataError(f"{name} has NUL bytes, so it is {NOT_TEXT} Save a spreadsheet as CSV.")
     newline = RETURN if head.count(RETURN, 0, 1 << 16) > 2 * head.count(NEWLINE) else NEWLINE
     lines = head[mark:].split(bytes([newline]), LOOKED_AT)[:LOOKED_AT]
     text = bytes([newline]).join([*lines, b""])

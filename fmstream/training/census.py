@@ -16,7 +16,7 @@ class Census:
     def __init__(self, fields: int) -> None:
         self.rows = self.entries = self.skipped = 0
         self.weight = self.mean = self.spread = 0.0
-        self.mass = 0.0  # The sum of the sizes of the entries' values.
+        self.mass = self.energy = 0.0  # The sums of the entries' sizes, and of their squares.
         self.sketches = np.full((fields, SKETCH_SIZE), EMPTY)
         self.tags = np.empty(0, np.float32)  # Of every `tag_step`th row.
         self.tag_step = 1
@@ -31,7 +31,8 @@ class Census:
         part.rows, part.entries, part.weight = block.rows, len(block.entries), float(weights.sum())
         part.mean = float((labels * weights).sum()) / part.weight
         part.spread = float((weights * (labels - part.mean) ** 2).sum())
-        part.mass = float(np.abs(block.entries[:, VALUE].view(np.float32)).sum(dtype="f8"))
+        sizes = np.abs(block.entries[:, VALUE].view(np.float32))
+        part.mass, part.energy = float(sizes.sum()), float(np.square(sizes, out=sizes).sum())
         part.tags = block.column(TAG)[-self.rows % self.tag_step :: self.tag_step]
         part.tag_step = self.tag_step
         if block.rows >= RUN:
@@ -52,8 +53,8 @@ class Census:
             self.spread += other.spread + gap**2 * self.weight * other.weight / weight
             self.mean += gap * other.weight / weight
         self.rows, self.entries = self.rows + other.rows, self.entries + other.entries
-        self.weight, self.mass = weight, self.mass + other.mass
-        self.skipped += other.skipped
+        self.weight, self.energy = weight, self.energy + other.energy
+        self.mass, self.skipped = self.mass + other.mass, self.skipped + other.skipped
         step = max(self.tag_step, other.tag_step)
         self.tags = np.concatenate([c.tags[:: step // c.tag_step] for c in (self, other)])
         self.tag_step = step

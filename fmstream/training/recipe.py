@@ -66,7 +66,9 @@ def given_values(settings: Settings) -> dict[str, float]:
 
 def default_recipe(design: Design, census: Census, settings: Settings) -> Recipe:
     """A step moves every feature of a row, so rates fall with the root of their number."""
-    features = max(1.0, design.schema.dense + census.mass / census.rows)
+    features = max(1.0, design.schema.dense + census.energy / census.rows)
+    # A list is one feature to the score, but each of its items takes steps of its own.
+    items = max(features, design.schema.dense + census.mass / census.rows)
     steps = features * (features + 1) / 2 if design.shape.pairs else features
     rate = 1 / math.sqrt(steps) * (1 if OPTIMIZERS[settings.optimizer].adaptive else 0.1)
     # Gradients shrink with the variance of a rare label, and penalties must shrink with them.
@@ -80,8 +82,8 @@ def default_recipe(design: Design, census: Census, settings: Settings) -> Recipe
         optimizer=settings.optimizer,
         seed=settings.seed,
         learning_rate=_rounded(0.25 * rate * evidence),
-        linear_learning_rate=_rounded(0.8 * rate),
-        l2=_rounded(0.28 * features ** (1 / 3) * strength),
+        linear_learning_rate=_rounded(0.8 * rate * math.sqrt(features / items)),
+        l2=_rounded(0.28 * items ** (1 / 3) * strength),
         linear_l2=_rounded(0.5 * strength),
         rare_l2=_rounded(0.6 * features * strength),
         l1=0.0,

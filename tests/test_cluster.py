@@ -61,15 +61,29 @@ def test_a_rare_feature_is_summed_and_a_frequent_one_averaged():
     def change(slots, weights, pulls):
         heads = np.array([[weight, 2, 3, 1] for weight in weights], np.float32)
         values = [heads, heads[:, :1].copy(), np.empty((len(slots), 0), np.float32)]
-        return Changes(np.array(slots, np.uint32), values, np.float32(pulls)[:, None].repeat(2, 1))
+        boosts = np.float32([2 if slot == 4 else 1 for slot in slots])
+        return Changes(np.uint32(slots), values, np.float32(pulls)[:, None].repeat(2, 1), boosts)
 
-    one, other = change([1, 2, 3], [1, 1, 1], [9, 1e-4, 40]), change([3, 2], [3, 3], [40, 1e-4])
-    merged = merge(one, other)
-    assert merged.slots.tolist() == [1, 2, 3]
-    np.testing.assert_allclose(merged.values[0][:, 0], [1, 4, 2], rtol=1e-3)
-    np.testing.assert_allclose(merged.values[1][:, 0], [1, 4, 2], rtol=1e-3)
-    assert merged.values[0][:, 3].tolist() == [1, 2, 2]
-    assert one.values[0][:, 0].tolist() == [1, 1, 1]
+    one = change([1, 2, 3, 4], [1, 1, 1, 1], [9, 1e-4, 40, 0.1])
+    merged = merge(one, change([4, 3, 2], [3, 3, 3], [0.1, 40, 1e-4]))
+    assert merged.slots.tolist() == [1, 2, 3, 4]
+    np.testing.assert_allclose(merged.values[0][:, 0], [1, 4, 2, 2], rtol=1e-3)
+    np.testing.assert_allclose(merged.values[1][:, 0], [1, 4, 2, 2], rtol=1e-3)
+    assert merged.values[0][:, 3].tolist() == [1, 2, 2, 2]
+    assert one.values[0][:, 0].tolist() == [1, 1, 1, 1]
+
+
+def test_many_workers_on_columns_that_repeat_each_other():
+    def repeated(table):
+        for copy in range(20):
+            table = table.append_column(f"copy{copy}_id", table["user_id"])
+        return table
+
+    shared, alone = (
+        fmstream.train(repeated(clicks(ROWS)), workers=workers, **QUICK).evaluate(repeated(TEST))
+        for workers in (4, None)
+    )
+    assert shared["log_loss"] < 1.01 * alone["log_loss"]
 
 
 def test_every_row_is_learned_once_and_as_well_as_in_one_process(undisturbed, data):

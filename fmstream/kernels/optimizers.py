@@ -31,6 +31,7 @@ from fmstream.kernels.simd import (
 LINEAR, LINEAR_SUM, FACTOR_SUM, COUNT, HEAD = range(5)
 WIDE = 4 * HEAD
 LINEAR_FLOOR, FACTOR_FLOOR = 1.0, 1e-3  # Added to the sums, so that first steps are bounded.
+RARE = 128  # Occurrences in one shard, below which magnified steps would be too noisy.
 
 
 class Optimizer(NamedTuple):
@@ -62,6 +63,12 @@ OPTIMIZERS = {
     "sgd": Optimizer(_sgd, adaptive=False, carries=False),
     "ftrl": Optimizer(_ftrl, adaptive=True, carries=True),
 }
+
+
+@inline
+def stand_ins(count: Any, peers: Any) -> Any:
+    """On a cluster: for how many of the `peers` shards one shard's step on a feature stands."""
+    return (count + RARE) * peers / (count + RARE * peers)
 
 
 @inline

@@ -25,6 +25,7 @@ from fmstream.kernels.optimizers import (
     Optimizer,
     linear_shrinker,
     soft_threshold,
+    stand_ins,
 )
 from fmstream.kernels.simd import (
     Pointer,
@@ -70,6 +71,7 @@ class Pace(NamedTuple):
     warmth: float  # Multiplies the rates at the first row,
     cooling: float  # and falls by this much with each row.
     counting: float  # One on a row's first pass, zero after.
+    peers: float  # The shards that learn at once.
     label_shift: float
     label_scale: float
     weight_scale: float
@@ -147,6 +149,8 @@ def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> 
             heads = load(scratch, at, WIDE)
             inertia, roots = inertia_of(heads)
             inertia, count = inertia * slowness, fill_fours(heads, COUNT)
+            if pace.peers > 1:
+                inertia = inertia / stand_ins(count, pace.peers)
             # 1 / (inertia + l2 / sqrt(count) + rare_l2 / count), with one division.
             penalty = l2 * fill_fours(roots, COUNT) + pace.rare_l2 * warmth
             store(scratch, inertias + at, inertia)

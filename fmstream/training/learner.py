@@ -77,9 +77,11 @@ def lanes_for(design: Design, recipe: Recipe, census: Census, threads: int) -> i
 
 
 class Learner:
-    def __init__(self, table: Table, recipe: Recipe, lanes: int = 1, threads: int = 1) -> None:
+    def __init__(
+        self, table: Table, recipe: Recipe, lanes: int = 1, threads: int = 1, peers: int = 1
+    ) -> None:
         design, shape = table.design, table.design.shape
-        self.table, self.recipe, self.lanes = table, recipe, lanes
+        self.table, self.recipe, self.lanes, self.peers = table, recipe, lanes, peers
         self._kernel = trainer(shape, design.loss, recipe.optimizer, recipe.lasso)
         # Each factor is the sum of two of these.
         noise = np.random.default_rng(recipe.seed).random(NOISE + shape.stride, np.float32) - 0.5
@@ -124,6 +126,7 @@ class Learner:
             warmth=start,
             cooling=(start - end) / max(len(order), 1),
             counting=float(walk.first_time),
+            peers=float(self.peers),
             label_shift=design.label_shift,
             label_scale=1 / design.label_scale,
             weight_scale=1 / recipe.mean_weight,

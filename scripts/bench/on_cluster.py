@@ -1,18 +1,21 @@
 """Dask workers against one process."""
 
+import sys
 import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 from unittest import mock
 
+import cloudpickle
 import numpy as np
 from harness import HEADLINE, ROWS, Bench, print_table
 
 import fmstream
-from fmstream.training.cluster import merging
+from fmstream.training.cluster import connection, merging
 from fmstream.training.cluster.crew import Crew
 from fmstream.training.cluster.engine import ClusterEngine
+from fmstream.training.learner import Learner
 
 
 def scaling(bench: Bench) -> None:
@@ -36,14 +39,22 @@ def _size(changes: merging.Changes) -> tuple[int, int]:
 
 
 def _summed(*changes: merging.Changes, averaged: bool = False) -> merging.Changes:
-    pull = merging.MOST_PULL if averaged else merging.LEAST_PULL
-    pulls = (np.full((len(change.slots), 2), pull, np.float32) for change in changes)
-    return merging.merge(*map(lambda c, p: merging.Changes(c.slots, c.values, p), changes, pulls))
+    """Without magnified steps, which `merges` turns off, these are the plain sum and mean."""
+    for change in changes:
+        pull = merging.MOST_PULL if averaged else merging.LEAST_PULL
+        change.pulls = np.full((len(change.slots), 2), pull, np.float32)
+    return merging.merge(*changes)
+
+
+def _plain_steps() -> None:
+    original = Learner.__init__
+    Learner.__init__ = lambda *arguments, peers=1: original(*arguments)
 
 
 def merges(bench: Bench) -> None:
     """The cost of a merge, and the rule against its plain rivals."""
     settings: dict[str, Any] = {"label": "label", "no_tune": True, "holdout": 0, "threads": 1}
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])
     rounds: list[tuple[Any, ...]] = []
     ask_shards, run, whole_round = Crew.ask_shards, Crew.run, ClusterEngine._round
     merged: list[Any] = []
@@ -79,7 +90,13 @@ def merges(bench: Bench) -> None:
     def rules() -> Iterator[tuple[str, str]]:
         rivals = {"Sum": _summed, "Mean": partial(_summed, averaged=True), "Ours": merging.merge}
         for name, rule in rivals.items():
-            with mock.patch("fmstream.training.cluster.engine.merge", rule):
+            start = (
+                connection.check_versions if name == "Ours" else lambda c, w: c.run(_plain_steps)
+            )
+            with (
+                mock.patch("fmstream.training.cluster.engine.merge", rule),
+                mock.patch.object(connection, "check_versions", start),
+            ):
                 try:
                     model = fmstream.train(bench.log(), workers=4, bits=20, epochs=3, **settings)
                     yield name, f"{model.evaluate(bench.test)['log_loss']:.4f}"

@@ -134,7 +134,8 @@ class Replica:
     def load(self, snapshot: Snapshot, design: Design, recipe: Recipe, lanes: int) -> None:
         self._unload()
         table = snapshot.write_to(Table(design, recipe.carries))
-        self._rounds = RoundLearner(Learner(table, recipe, lanes, self._job.threads))
+        learner = Learner(table, recipe, lanes, self._job.threads, peers=len(self._job.datasets))
+        self._rounds = RoundLearner(learner)
 
     def _unload(self) -> None:
         if self._rounds:

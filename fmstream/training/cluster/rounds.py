@@ -21,6 +21,7 @@ from fmstream.kernels.optimizers import (
     LINEAR_FLOOR,
     LINEAR_SUM,
     OPTIMIZERS,
+    stand_ins,
 )
 from fmstream.model.table import Table
 from fmstream.training.cluster.merging import MOST_PULL, Changes, Floats32
@@ -32,13 +33,14 @@ from fmstream.training.rows import Rows
 Span = tuple[float, float]  # Shares of a pass.
 
 FIRST_ROUND, GROWTH, LONGEST_ROUND = 2000, 1.5, 5_000_000  # Rows of one shard.
-FEWEST_ROUNDS = 4
+ROUNDS_PER_SHARD = 2  # In a pass, at least. More shards drift further apart in each.
+FACTOR_CURVATURE = 4  # Along a vector's gradient, against the mean of its factors'.
 
 
 def schedule(rows: int, shards: int, first_time: bool) -> list[Span]:
     """The rounds of a pass. They start short where rows are new and weights move fast."""
     each = max(rows / shards, 1)
-    longest = min(LONGEST_ROUND / each, 1 / FEWEST_ROUNDS if shards > 1 else 1)
+    longest = min(LONGEST_ROUND / each, 1 / (ROUNDS_PER_SHARD * shards) if shards > 1 else 1)
     ends, length = [0.0], FIRST_ROUND / each if first_time and shards > 1 else longest
     while ends[-1] < 1:
         ends.append(ends[-1] + min(length, longest))
@@ -87,11 +89,12 @@ class Round:
 def _pulls(heads: Floats32, gains: Floats32, visits: np.ndarray, recipe: Recipe) -> Floats32:
     """Step size times curvature. Squared gradients stand in for the curvature of the loss."""
     count, pulls = np.maximum(heads[:, COUNT] + gains[:, COUNT], 1), []
-    for column, floor, rate, l2 in (
-        (LINEAR_SUM, LINEAR_FLOOR, recipe.linear_learning_rate, recipe.linear_l2),
-        (FACTOR_SUM, FACTOR_FLOOR, recipe.learning_rate, recipe.l2),
+    for column, times, floor, rate, l2 in (
+        (LINEAR_SUM, 1, LINEAR_FLOOR, recipe.linear_learning_rate, recipe.linear_l2),
+        (FACTOR_SUM, FACTOR_CURVATURE, FACTOR_FLOOR, recipe.learning_rate, recipe.l2),
     ):
-        curvature = gains[:, column] + visits * (l2 / np.sqrt(count) + recipe.rare_l2 / count)
+        penalty = l2 / np.sqrt(count) + recipe.rare_l2 / count
+        curvature = times * gains[:, column] + visits * penalty
         if OPTIMIZERS[recipe.optimizer].adaptive:
             curvature /= np.sqrt(heads[:, column] + gains[:, column] + floor)
         pulls.append(rate * curvature)
@@ -126,7 +129,8 @@ class RoundLearner:
             pulls[heads[:, LINEAR] == -values[0][:, LINEAR], 0] = MOST_PULL
             pulls[(arrays[1][slots] == -values[1]).all(axis=1), 1] = MOST_PULL
         self._visits[slots] = 0
-        return Changes(slots, values, pulls)
+        boosts = stand_ins(heads[:, COUNT] + values[0][:, COUNT] / 2, self.learner.peers)
+        return Changes(slots, values, pulls, boosts)
 
     def learn(self, cursor: Cursor, stop: float, parts: int) -> Round:
         """Slots go to the parts in turn, which shares out the work of merging evenly."""

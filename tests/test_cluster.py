@@ -16,7 +16,7 @@ import fmstream
 from fmstream.errors import ClusterError, DataError, UsageError
 from fmstream.model.saved import SavedModel
 from fmstream.progress import Progress
-from fmstream.training.cluster import connection
+from fmstream.training.cluster import connection, engine
 from fmstream.training.cluster.merging import Changes, merge
 
 ROWS, TEST = 120_000, clicks(60_000, 9)
@@ -104,7 +104,11 @@ def test_clicks_and_views_in_separate_files_with_defaults(address):
     assert shared["log_loss"] < 1.01 * alone["log_loss"]
 
 
-def test_a_worker_killed_mid_epoch_changes_nothing(client, address, data, undisturbed, caplog):
+def test_a_worker_killed_mid_epoch_changes_nothing(
+    client, address, data, undisturbed, caplog, monkeypatch
+):
+    monkeypatch.setattr(engine, "PART_FEATURES", 1)  # Nor does sharing out the merge.
+
     class Killer(Progress):
         rows = 0
 

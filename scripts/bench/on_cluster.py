@@ -14,7 +14,7 @@ from harness import HEADLINE, ROWS, Bench, print_table
 import fmstream
 from fmstream.training.cluster import connection, merging
 from fmstream.training.cluster.crew import Crew
-from fmstream.training.cluster.engine import ClusterEngine
+from fmstream.training.cluster.engine import ClusterEngine, _merged
 from fmstream.training.learner import Learner
 
 
@@ -34,7 +34,8 @@ def scaling(bench: Bench) -> None:
     )
 
 
-def _size(changes: merging.Changes) -> tuple[int, int]:
+def _size(merged: Any) -> tuple[int, int]:
+    changes = merged.parts[0]
     return len(changes.slots), sum(array.nbytes for array in (changes.slots, *changes.values))
 
 
@@ -68,7 +69,7 @@ def merges(bench: Bench) -> None:
 
     def noting(crew: Crew, worker: str, function: Any, *inputs: Any, **options: Any) -> Any:
         future = run(crew, worker, function, *inputs, **options)
-        merged.extend([(worker, future)] * (function is merging.merge))
+        merged.extend([(worker, future)] * (function is _merged))
         return future
 
     def timed_round(engine: ClusterEngine, *arguments: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import operator
+import math
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -28,11 +28,14 @@ from fmstream.training.learner import Learned, Pass
 from fmstream.training.recipe import Recipe
 
 Result = TypeVar("Result")
+PART_FEATURES = 1e6  # A smaller round is merged sooner than its parts could be sent about.
 SKEWED = 0.1  # Standard deviations of the label between two shards' means.
 
 
-def _part(done: Round, number: int) -> Changes:
-    return done.parts[number]
+def _merged(rule: Callable[..., Changes], *rounds: Round) -> Round:
+    learned = functools.reduce(Learned.plus, (done.learned for done in rounds))
+    part, outside = zip(*((done.parts[0], done.outside) for done in rounds), strict=True)
+    return Round(learned, [rule(*part)], rule(*outside))
 
 
 def _are_skewed(censuses: list[Census]) -> bool:
@@ -152,15 +155,19 @@ class ClusterEngine:
     def _round(self, walk: Pass, span: Span) -> Learned:
         """Each worker merges a part of the slots, and then fetches the other merged parts."""
         crew, members = self._crew, self._crew.members
-        rounds = crew.ask_shards(Replica.learn, walk=walk, span=span, parts=len(members))
-        done = list(zip(crew.holders, rounds, strict=True))
-        merged = [
-            crew.run(owner, merge, *(crew.run(w, _part, result, part) for w, result in done))
-            for part, owner in enumerate([*members, members[0]])
-        ]
-        learned = [crew.run(w, operator.attrgetter("learned"), result) for w, result in done]
-        staged = [crew.ask(worker, Replica.stage, *merged) for worker in members]
-        return functools.reduce(Learned.plus, crew.gather(learned + staged)[: len(learned)])
+        features = self._rows[walk.held] * (span[1] - span[0]) * len(self._job.design.sizes)
+        owners = members[: math.ceil(features / PART_FEATURES) or 1]
+        rounds = crew.ask_shards(Replica.learn, walk=walk, span=span, parts=len(owners))
+
+        def part(number: int) -> list[Any]:
+            if len(owners) == 1:
+                return rounds
+            done = zip(crew.holders, rounds, strict=True)
+            return [crew.run(worker, Round.only, whole, number) for worker, whole in done]
+
+        merged = [crew.run(owner, _merged, merge, *part(n)) for n, owner in enumerate(owners)]
+        learned: Learned = crew.gather([crew.ask(w, Replica.stage, *merged) for w in members])[0]
+        return learned
 
     def steps(self, walk: Pass, first: int = 0) -> Iterator[Learned]:
         is_new = walk.first_time and not walk.held

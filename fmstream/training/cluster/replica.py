@@ -21,9 +21,8 @@ from fmstream.model.table import Table
 from fmstream.progress import Progress
 from fmstream.sources.dataset import Dataset
 from fmstream.training.census import Census
-from fmstream.training.cluster.merging import Changes
 from fmstream.training.cluster.rounds import Cursor, Round, RoundLearner, Span, per_slot, shared
-from fmstream.training.learner import Learner, Pass
+from fmstream.training.learner import Learned, Learner, Pass
 from fmstream.training.recipe import Recipe
 from fmstream.training.shard import Seal, Shard
 
@@ -78,17 +77,16 @@ class Replica:
         self._shards: dict[int, Shard] = {}
         self._cursors: dict[int, Cursor] = {}
         self._rounds: RoundLearner | None = None
-        self._staged: tuple[int, tuple[Changes, ...]] = (-1, ())
+        self._staged: tuple[int, tuple[Round, ...]] = (-1, ())
 
     def catch_up(self, standing: Standing) -> None:
         """A merge takes effect only when the driver, by its next call, says that all have it."""
         if standing.version < self._standing.version:
             raise ClusterError("This task is of a round that was given up.")
         if standing.version == self._staged[0]:
-            *parts, outside = self._staged[1]
-            for part in parts:
-                part.add_to(per_slot(self._table))
-            outside.add_to(shared(self._table))
+            for merged in self._staged[1]:
+                merged.parts[0].add_to(per_slot(self._table))
+            merged.outside.add_to(shared(self._table))
             self._staged = (-1, ())
         self._standing = standing
 
@@ -153,8 +151,9 @@ class Replica:
             cursor = self._cursors[number] = Cursor(rows, walk, span[0], learner, self._job.threads)
         return self._rounds.learn(cursor, span[1], parts)
 
-    def stage(self, *merged: Changes) -> None:
+    def stage(self, *merged: Round) -> Learned:
         self._staged = (self._standing.version + 1, merged)
+        return merged[0].learned
 
     def close(self) -> None:
         with self.lock:

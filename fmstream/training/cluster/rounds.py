@@ -83,7 +83,11 @@ class Cursor:
 @dataclass
 class Round:
     learned: Learned
-    parts: list[Changes]  # One for each merging worker, and last the shared weights.
+    parts: list[Changes]  # One for each merging worker.
+    outside: Changes  # Of the weights outside the slots.
+
+    def only(self, part: int) -> "Round":
+        return Round(self.learned, [self.parts[part]], self.outside)
 
 
 def _pulls(heads: Floats32, gains: Floats32, visits: np.ndarray, recipe: Recipe) -> Floats32:
@@ -149,6 +153,6 @@ class RoundLearner:
                 copies.append(copied(fresh.compress(owners == part), arrays))
             total = total.plus(self.learner.learn(block, order, cursor.walk, span))
         changes = [self._undone(arrays, copies, warmth) for copies in earlier]
-        changes.append(self._undone(shared(self._table), [outside], warmth))
-        changes[-1].pulls = np.full((1, 2), MOST_PULL, np.float32)  # Every row moves these.
-        return Round(total, changes)
+        outside = self._undone(shared(self._table), [outside], warmth)
+        outside.pulls = np.full((1, 2), MOST_PULL, np.float32)  # Every row moves these.
+        return Round(total, changes, outside)

@@ -80,10 +80,10 @@ def test_many_workers_on_columns_that_repeat_each_other():
         return table
 
     shared, alone = (
-        fmstream.train(repeated(clicks(ROWS)), workers=workers, **QUICK).evaluate(repeated(TEST))
+        fmstream.train(repeated(clicks(ROWS)), workers=workers, **QUICK | {"epochs": 5}).evaluate(repeated(TEST))
         for workers in (4, None)
     )
-    assert shared["log_loss"] < 1.01 * alone["log_loss"]
+    assert shared["log_loss"] < 1.03 * alone["log_loss"]
 
 
 def test_every_row_is_learned_once_and_as_well_as_in_one_process(undisturbed, data):

@@ -7,6 +7,7 @@ and the rates with its gradients, so what wins on a sample carries over to all t
 
 import dataclasses
 import functools
+import math
 from typing import NamedTuple
 
 from fmstream.config import Settings
@@ -23,6 +24,7 @@ MOST_TRIALS = 48
 FIRST_STRIDE, STEPS = 3.0, (4.0, 2.0)
 LEAST_GAIN = 1e-4  # Of the loss, for a move to be made.
 LEAST_ERRORS = 1.0  # Standard errors, or the search would fit the noise of a small sample.
+FREE_EPOCHS, TOLL = 16, 0.004  # Past so many epochs, each doubling must gain this much.
 # How far a value may move from its default. Where a strong penalty has silenced the factors
 # their rate makes no difference, and must not drift to where another run would diverge.
 FARTHEST_RATE, FARTHEST_PENALTY = 8, 300
@@ -56,10 +58,19 @@ def free_names(design: Design, settings: Settings) -> list[str]:
 
 
 def _hopeless(incumbent: Outcome, losses: list[float]) -> bool:
-    """Whether a trial would still lose if its last epoch's gain went on for a few more."""
-    if len(losses) < 3:
+    """Whether a trial is behind, and would lose if its last epoch's gain went on for a few more."""
+    if len(losses) < 3 or losses[-1] < min(incumbent.losses[: len(losses)]):
         return False
     return losses[-1] - 4 * max(losses[-2] - losses[-1], 0) > incumbent.loss * 1.001
+
+
+def _tolled(bench: Bench, recipe: Recipe, incumbent: Outcome | None = None) -> Outcome:
+    """A trial, with its loss raised a little if it needs very many epochs."""
+    losses, row_losses, loss = bench.trial(
+        recipe, lambda so_far: incumbent is not None and _hopeless(incumbent, so_far)
+    )
+    doublings = math.log2(max(len(losses) / FREE_EPOCHS, 1)) * bench.stops_early
+    return Outcome(losses, row_losses * (1 + TOLL * doublings), loss * (1 + TOLL * doublings))
 
 
 def search(
@@ -72,7 +83,7 @@ def search(
 ) -> Found:
     names, bench = free_names(bench.design, settings), bench.compacted()
     epoch_work = (bench.train.rows + bench.valid.rows / 3) * work_per_row(bench.design, census)
-    tried = {start: bench.trial(start)}
+    tried = {start: _tolled(bench, start)}
     best = start
 
     def affordable() -> bool:
@@ -95,7 +106,7 @@ def search(
         progress.stop_if_asked()
         rivals = {moved(move, factor): factor for factor in factors}
         new = [recipe for recipe in rivals if recipe not in tried]
-        trial = functools.partial(bench.trial, hopeless=functools.partial(_hopeless, tried[best]))
+        trial = functools.partial(_tolled, bench, incumbent=tried[best])
         tried.update(zip(new, in_order(trial, new, min(threads, 2)), strict=True))
         winner = min(rivals, key=lambda recipe: tried[recipe].loss)
         if not beats(tried[winner], tried[best], LEAST_ERRORS, LEAST_GAIN):

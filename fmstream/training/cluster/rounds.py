@@ -33,14 +33,15 @@ from fmstream.training.rows import Rows
 Span = tuple[float, float]  # Shares of a pass.
 
 FIRST_ROUND, GROWTH, LONGEST_ROUND = 2000, 1.5, 5_000_000  # Rows of one shard.
-ROUNDS_PER_SHARD = 2  # In a pass, at least. More shards drift further apart in each.
 FACTOR_CURVATURE = 4  # Along a vector's gradient, against the mean of its factors'.
 
 
 def schedule(rows: int, shards: int, first_time: bool) -> list[Span]:
     """The rounds of a pass. They start short where rows are new and weights move fast."""
     each = max(rows / shards, 1)
-    longest = min(LONGEST_ROUND / each, 1 / (ROUNDS_PER_SHARD * shards) if shards > 1 else 1)
+    # More shards drift further apart in a round, and so need more of them.
+    fewest = min(max(4, shards**2 // 2), 32) if shards > 1 else 1
+    longest = min(LONGEST_ROUND / each, 1 / fewest)
     ends, length = [0.0], FIRST_ROUND / each if first_time and shards > 1 else longest
     while ends[-1] < 1:
         ends.append(ends[-1] + min(length, longest))

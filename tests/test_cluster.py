@@ -79,8 +79,9 @@ def test_many_workers_on_columns_that_repeat_each_other():
             table = table.append_column(f"copy{copy}_id", table["user_id"])
         return table
 
+    table, settings = repeated(clicks(ROWS)), QUICK | {"epochs": 5}
     shared, alone = (
-        fmstream.train(repeated(clicks(ROWS)), workers=workers, **QUICK | {"epochs": 5}).evaluate(repeated(TEST))
+        fmstream.train(table, workers=workers, **settings).evaluate(repeated(TEST))
         for workers in (4, None)
     )
     assert shared["log_loss"] < 1.03 * alone["log_loss"]

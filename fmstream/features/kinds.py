@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fmstream.features.cells import Reject, overlook, raw_values, with_missing
+from fmstream.features.cells import Reject, overlook, with_missing
 from fmstream.features.ids import id_codes
 from fmstream.features.lists import LONGEST_LIST, Items, pairs_of, tags_of
 from fmstream.features.numbers import Floats, to_numbers, whole_numbers
@@ -107,8 +107,7 @@ def _sparse(field: Field, schema: Schema, arrays: list[pa.Array], reject: Reject
     if field.squash:
         large, values = np.flatnonzero(np.abs(values) > 1), values.copy()
         values[large] = np.copysign(1 + np.log(np.abs(values[large])), values[large])
-    values = np.clip(values, -SPARSE_LIMIT, SPARSE_LIMIT).astype(np.float32)
-    return _merged(items, codes, values)
+    return _merged(items, codes, np.clip(values, -SPARSE_LIMIT, SPARSE_LIMIT).astype(np.float32))
 
 
 DENSE_KINDS: dict[str, Callable[[Field, Schema, pa.Array, Reject, Words], None]] = {

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from fmstream.config import Settings
 from fmstream.kernels.optimizers import LINEAR, OPTIMIZERS
@@ -52,7 +53,7 @@ class Recipe:
         )
 
 
-def given_values(settings: Settings) -> dict[str, float]:
+def given_values(settings: Settings) -> dict[str, Any]:
     """--learning-rate and --l2 also settle their finer relatives, unless those are given too."""
     implied = {
         "linear_learning_rate": settings.learning_rate,

@@ -6,7 +6,6 @@ fmstream chose, as exact vocabularies, and choose their settings on a tenth of t
 
 import argparse
 import itertools
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -107,7 +106,6 @@ def row(folder: Path, with_peers: bool) -> Iterator[Any]:
         for name, settings in VARIANTS.items():
             model = fmstream.train(train, Path(scratch, name), label=label, loss=loss, **settings)
             yield f"{model.evaluate(test)['log_loss' if loss == 'logistic' else 'rmse']:.4f}"
-            shutil.rmtree(Path(scratch, name))
         if with_peers:
             exact = Path(scratch, "exact")  # A table in which next to nothing collides.
             flags: dict[str, Any] = {"rank": 1, "bits": 26, "room_to_grow": True, "no_tune": True}

@@ -74,13 +74,13 @@ def checkpoints(bench: Bench) -> None:
     flags = [*HEADLINE, "--bits", 25, "--epochs"]
     rare = bench.train(bench.log(), *flags, 1)
     often = bench.train(bench.log(), *flags, 1, "--checkpoint-every", 0.1)
-    long = bench.train(bench.log(LONG), *flags, 45)
+    long = bench.train(bench.log(LONG), *flags, 20)
     share = long.report["seconds"]["checkpoints"] / long.seconds
     rows = [
         ("Table, MB", long.report["table"]["memory"] / 1e6),
         ("Peak MB, with no checkpoint of a trained table", rare.megabytes),
         ("Peak MB, with one every 0.1 s", often.megabytes),
-        ("45 epochs of 20M rows, s", long.seconds),
+        ("20 epochs of 20M rows, s", long.seconds),
         ("Of which default checkpoints", f"{share:.1%}"),
     ]
     print_table(("Measure", "Value"), rows)

@@ -45,7 +45,8 @@ def merge(*changes: Changes) -> Changes:
     sums = [np.zeros((len(slots), width), np.float32) for width in widths]
     ends = np.cumsum([len(change.slots) for change in changes])
     for change, rows in zip(changes, np.split(places.astype(np.uint32), ends), strict=False):
-        assert change.pulls is not None and change.boosts is not None
+        assert change.pulls is not None
+        assert change.boosts is not None
         pulls = np.clip(change.pulls, LEAST_PULL, MOST_PULL)
         shares = -np.expm1(-pulls * change.boosts[:, None])
         Changes(rows, [*change.values, pulls, shares]).add_to(sums)

@@ -67,11 +67,7 @@ def _evaluated(
 
 
 def evaluate(
-    model: SavedModel,
-    schema: Schema,
-    dataset: Dataset,
-    by: str | None,
-    audit: Audit,
+    model: SavedModel, schema: Schema, dataset: Dataset, by: str | None, audit: Audit
 ) -> prediction.Evaluation:
     parts = _in_order(functools.partial(_evaluated, schema, by), model, dataset, audit)
     return functools.reduce(prediction.Evaluation.merge, parts)

@@ -86,7 +86,7 @@ class Prepared:
         model, fit = work / f"vw-{rate}-{passes}", f"-d {work}/fit.vw -c -k --holdout_off -b 22"
         timed(command(f"{fit} --loss_function {loss} -l {rate} --passes {passes} -f {model}"))
         return partial(
-            self._scores, lambda p: command(f"-d {work}/{p}.vw -ti {model} -p {work}/scores")
+            self._scores, lambda p: command(f"-d {work}/{p}.vw -t -i {model} -p {work}/scores")
         )
 
 

@@ -58,7 +58,7 @@ class Reference:
         return total
 
     def learn(self, block, row, recipe):
-        """One step of docs/model.md, at full warmth."""
+        """One step of docs/models.md, at full warmth."""
         features = features_of(self.design, block, row)
         label, weight = (float(block.column(word)[row]) for word in (LABEL, WEIGHT))
 

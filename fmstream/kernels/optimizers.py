@@ -4,7 +4,7 @@
 
 and differ in their inertia, the inverse of the learning rate, and in what they do with the part
 of a linear weight that L1 cuts off. FTRL-Proximal carries it to the next step: it is McMahan's z
-with the current weight taken out. docs/model.md has the algebra.
+with the current weight taken out. docs/models.md has the algebra.
 """
 
 import math

@@ -156,8 +156,8 @@ def test_killed_at_random_moments_it_ends_with_the_same_bytes(long_run):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_a_checkpoint(long_run, number):
     words, expected = long_run
-    process = start(*words, "out")
-    wait_until(lambda: "train loss" in process.stderr.readline(), process)
+    process = start(*words, "out", "--checkpoint-every", 1000)
+    wait_until(checkpoint_time, process)
     process.send_signal(number)
     assert "The checkpoint is saved" in process.communicate()[1]
     assert process.returncode == 130

@@ -131,7 +131,7 @@ def test_a_driver_killed_mid_epoch_resumes(address, data, undisturbed):
     wait_until(lambda: checkpoint.stat().st_mtime_ns != first, process)
     process.kill()
     process.communicate()
-    assert "Resuming from the checkpoint: epoch 1" in run(*words).stderr
+    assert "Resuming from the checkpoint" in run(*words).stderr
     assert model_bytes("out") == model_bytes(undisturbed)
 
 

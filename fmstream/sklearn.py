@@ -21,13 +21,6 @@ from fmstream import api
 from fmstream.sources.inputs import as_table
 
 LABEL, WEIGHT = "(label)", "(weight)"
-# Of scikit-learn's estimator checks.
-EXPECTED_FAILURES = {
-    f"check_sample_weight_equivalence_on_{kind}_data": (
-        "A weighted row is one larger step and a repeated row is several, as in any SGD."
-    )
-    for kind in ("dense", "sparse")
-}
 
 
 class _Estimator(BaseEstimator):

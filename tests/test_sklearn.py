@@ -7,8 +7,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fmstream.sklearn import EXPECTED_FAILURES, FMClassifier, FMRegressor
+from fmstream.sklearn import FMClassifier, FMRegressor
 
+EXPECTED_FAILURES = {
+    f"check_sample_weight_equivalence_on_{kind}_data": (
+        "A weighted row is one larger step and a repeated row is several, as in any SGD."
+    )
+    for kind in ("dense", "sparse")
+}
 FIXED = {"settings": {"no_tune": True}}
 FRAME = clicks(8000).to_pandas()
 X, Y = FRAME.drop(columns="click"), FRAME["click"].map({0: "no", 1: "yes"})

@@ -33,7 +33,7 @@ class Console(Progress):
         if rows is not None:
             self._bar = _Bar(name, rows)
         try:
-            with super().phase(name):
+            with super().phase(name, rows):
                 yield
         finally:
             if rows is not None:

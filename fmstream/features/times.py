@@ -127,4 +127,4 @@ def weekday_of(seconds: Floats) -> Floats:
 
 
 def _within(count: Floats, period: int) -> Floats:
-    return count - np.floor(count / period) * period  # NumPy's % takes ten times as long.
+    return count - np.floor(count / period) * period  # NumPy's % is slow on floats.

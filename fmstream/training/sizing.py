@@ -34,6 +34,11 @@ def carries(settings: Settings) -> bool:
     return OPTIMIZERS[settings.optimizer].carries and bool(settings.l1 or settings.group_lasso)
 
 
+def _copies(settings: Settings) -> int:
+    """Of the table on this machine: local workers each hold one."""
+    return 1 + (settings.workers or 0)
+
+
 def outline(schema: Schema, settings: Settings) -> Design:
     """The design without its regions. Refuses at once what could never be allocated."""
     fields, model = len(schema.fields), settings.model
@@ -47,7 +52,7 @@ def outline(schema: Schema, settings: Settings) -> Design:
     design = Design(
         schema, model, settings.loss, rank, bits, (1 << bits,), *_groups(schema, settings)
     )
-    copies = 1 + (settings.workers or 0)
+    copies = _copies(settings)
     what = f"A table of 2^{bits} slots at rank {rank}" + f", in {copies} processes," * (copies > 1)
     check_memory(copies * table_size(design, carries(settings)), what)
     return design
@@ -137,8 +142,7 @@ def designed(design: Design, census: Census, settings: Settings) -> Design:
 def _fitting_bits(design: Design, hashed: float, fixed: int, settings: Settings) -> int:
     growth, fewest = (GROWTH, GROWN_BITS) if settings.room_to_grow else (1, FEWEST_BITS)
     slot_size = table_size(design, carries(settings)) // design.slots
-    copies = 1 + (settings.workers or 0)  # Local workers each hold the table.
-    affordable = int(math.log2(MEMORY_SHARE * usable_memory() / slot_size / copies))
+    affordable = int(math.log2(MEMORY_SHARE * usable_memory() / slot_size / _copies(settings)))
     roomy = max(fewest, math.ceil(math.log2(growth * hashed / FULLEST + fixed + 1)))
     return max(FEWEST_BITS, min(roomy, affordable, MOST_BITS))
 

@@ -4,27 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import peers
 import pyarrow.parquet as pq
 from harness import HEADLINE, Bench, Timing, fmstream, print_table, timed
 
 MORE_EPOCHS = 10
 FFM = ["--model", "ffm", "--rank", 4]
-
-
-def _text(bench: Bench, data: Path, form: str) -> Path:
-    """The features of fmstream's own model, so that both sides learn from the same ones."""
-    path = data.with_suffix(f".{form}")
-    if not path.exists():
-        for labels, slots in peers.slots_of(bench.folder / "fm", data):
-            peers.write_text(path, form, 2 * labels - 1 if form == "vw" else labels, slots)
-    return path
-
-
-def _loss(bench: Bench, scores: Path) -> float:
-    signs = 2 * pq.read_table(bench.test, columns=["label"])["label"].to_numpy() - 1
-    return float(np.logaddexp(0, -signs * np.loadtxt(scores)).mean())
 
 
 def compare(bench: Bench) -> None:
@@ -35,12 +20,12 @@ def compare(bench: Bench) -> None:
 
     def xlearn(kind: str, epochs: int = 3, name: str = "") -> Callable[[], Timing]:
         options = {"task": "binary", "epoch": epochs, "nthread": 2, "k": 16 if kind == "fm" else 4}
-        files = {"train": _text(bench, log, forms[kind]), "model": folder / f"x{name or kind}"}
+        files = {"train": bench.text(log, forms[kind]), "model": folder / f"x{name or kind}"}
         options |= peers.XLEARN_BEST
         return partial(timed, peers.command("xlearn-train", kind=kind, options=options, **files))
 
     def xlearn_predict(kind: str, data: Path) -> Timing:
-        files = {"data": _text(bench, data, forms[kind]), "model": folder / f"x{kind}"}
+        files = {"data": bench.text(data, forms[kind]), "model": folder / f"x{kind}"}
         return timed(peers.command("xlearn-predict", kind=kind, out=scores, **files))
 
     def vw(*arguments: object) -> Timing:
@@ -48,7 +33,6 @@ def compare(bench: Bench) -> None:
 
     passes = ["--passes", 3, "-c", "-k", "--holdout_off", "-b", 20, "--loss_function", "logistic"]
     longer = 3 + MORE_EPOCHS
-    _text(bench, log, "libsvm")
     times = bench.medians({
         "fm": partial(bench.train, log, *HEADLINE, out="fm"),
         "csv": partial(bench.train, bench.log(suffix="csv"), *HEADLINE, out="csv"),
@@ -60,14 +44,15 @@ def compare(bench: Bench) -> None:
         "ffm": partial(bench.train, log, *HEADLINE, *FFM, out="ffm"),
         "xffm": xlearn("ffm"),
         "linear": partial(bench.train, log, *HEADLINE, "--model", "linear", out="linear"),
-        "vw": partial(vw, "-d", _text(bench, log, "vw"), "-f", folder / "vw", "-l", 0.1, *passes),
+        "vw": partial(vw, "-d", bench.text(log, "vw"), "-f", folder / "vw", "-l", 0.1, *passes),
     })  # fmt: skip
+    labels = pq.read_table(bench.test, columns=["label"])["label"].to_numpy()
     losses = {name: bench.test_loss(name) for name in ("fm", "csv", "ffm", "linear")}
     for kind in forms:
         xlearn_predict(kind, bench.test)
-        losses[f"x{kind}"] = _loss(bench, scores)
-    vw("-d", _text(bench, bench.test, "vw"), "-t", "-i", folder / "vw", "-p", scores)
-    losses["vw"] = _loss(bench, scores)
+        losses[f"x{kind}"] = peers.loss_of(scores, labels, binary=True)
+    vw("-d", bench.text(bench.test, "vw"), "-t", "-i", folder / "vw", "-p", scores)
+    losses["vw"] = peers.loss_of(scores, labels, binary=True)
     for name, base in (("longer", "fm"), ("xlonger", "xfm")):
         each = (times[name].seconds - times[base].seconds) / MORE_EPOCHS
         times[name] = times[name]._replace(seconds=each)

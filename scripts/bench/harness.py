@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import clicklog
+import peers
 import pyarrow as pa
 
 ROWS = 2_000_000
@@ -67,6 +68,15 @@ class Bench:
     @property
     def test(self) -> Path:
         return self.log(300_000, seed=2)
+
+    def text(self, data: Path, form: str) -> Path:
+        """The data as a peer's text, with the very features of fmstream's headline model."""
+        path = data.with_suffix(f".{form}")
+        if not path.exists():
+            self.train(self.log(), *HEADLINE, out="features")
+            for labels, slots in peers.slots_of(self.folder / "features", data):
+                peers.write_text(path, form, labels, slots, binary=True)
+        return path
 
     def empty(self, name: str) -> Path:
         shutil.rmtree(self.folder / name, ignore_errors=True)

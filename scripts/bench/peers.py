@@ -34,7 +34,7 @@ def slots_of(model: Path, data: Path) -> Iterator[tuple[Any, list[Any]]]:
             yield block.column(LABEL), [design.slots_of(*field) for field in enumerate(codes)]
 
 
-def write_text(path: Path, form: str, labels: Any, columns: list[Any]) -> None:
+def write_text(path: Path, form: str, labels: Any, columns: list[Any], binary: bool) -> None:
     """Append rows whose features are already numbered, as libsvm, libffm or vw text."""
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -43,7 +43,7 @@ def write_text(path: Path, form: str, labels: Any, columns: list[Any]) -> None:
         return pa.array(values).cast(pa.string())
 
     if form == "vw":
-        cells = [text(labels), "|", *map(text, columns)]
+        cells = [text(2 * labels - 1 if binary else labels), "|", *map(text, columns)]
     else:
         prefixes = [f"{field}:" if form == "libffm" else "" for field in range(len(columns))]
         join = pc.binary_join_element_wise
@@ -53,6 +53,15 @@ def write_text(path: Path, form: str, labels: Any, columns: list[Any]) -> None:
         ]
     with path.open("a") as file:
         file.write("\n".join([*pc.binary_join_element_wise(*cells, " ").to_pylist(), ""]))
+
+
+def loss_of(scores: Path, labels: Any, binary: bool) -> float:
+    """Of a peer's file of scores, by the formula that fmstream is judged by."""
+    import numpy as np
+
+    from fmstream.model.metrics import Scored
+
+    return Scored(np.loadtxt(scores), labels, np.ones(len(labels))).loss(binary)
 
 
 def _xlearn(kind: str) -> Any:

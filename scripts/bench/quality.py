@@ -30,7 +30,7 @@ VARIANTS: dict[str, dict[str, str]] = {
 }
 XLEARN_GRID = list(itertools.product((0.03, 0.1, 0.2), (2e-5, 2e-4, 2e-3, 2e-2)))
 VW_GRID = list(itertools.product((0.05, 0.2, 0.5), (1, 4)))
-Scores = Callable[[str], np.ndarray]  # Of a fitted peer, on "valid" or "test".
+Scores = Callable[[str], Path]  # Writes a fitted peer's scores for "valid" or "test".
 
 
 class Prepared:
@@ -50,24 +50,22 @@ class Prepared:
         numbers = np.where(np.isin(slots, known), known.searchsorted(slots), len(known))
         self.labels = {name: labels[chosen] for name, chosen in rows.items()}
         for (name, chosen), form in itertools.product(rows.items(), ("libsvm", "libffm", "vw")):
-            written = 2 * labels - 1 if binary and form == "vw" else labels
-            peers.write_text(work / f"{name}.{form}", form, written[chosen], [*numbers[:, chosen]])
+            peers.write_text(
+                work / f"{name}.{form}", form, labels[chosen], [*numbers[:, chosen]], binary
+            )
 
     def tuned(self, fits: Iterator[Scores]) -> float:
         """The test loss of the fit that does best on the validation rows."""
 
         def loss(scores: Scores, part: str) -> float:
-            found, labels = scores(part), self.labels[part]
-            if self.binary:
-                return float((np.logaddexp(0, found) - labels * found).mean())
-            return float(np.sqrt(np.mean((found - labels) ** 2)))
+            return peers.loss_of(scores(part), self.labels[part], self.binary)
 
         best = min(fits, key=lambda scores: np.nan_to_num(loss(scores, "valid"), nan=np.inf))
         return loss(best, "test")
 
-    def _scores(self, command: Callable[[str], list[str]], part: str) -> np.ndarray:
+    def _scores(self, command: Callable[[str], list[str]], part: str) -> Path:
         timed(command(part))
-        return np.loadtxt(self.work / "scores")
+        return self.work / "scores"
 
     def xlearn(self, kind: str, rate: float, penalty: float) -> Scores:
         form, model = "libffm" if kind == "ffm" else "libsvm", self.work / f"x-{rate}-{penalty}"

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import clicklog
 import numpy as np
-import peers
 import pyarrow as pa
 import pyarrow.compute as pc
 from harness import HEADLINE, ROWS, Bench, fmstream, print_table
@@ -150,13 +149,6 @@ def formats(bench: Bench) -> None:
         timing = bench.medians({0: job})[0]
         return f"{ROWS / timing.report['seconds']['reading'] / 1e6:.2f}M", timing.megabytes
 
-    def sparse_text(form: str) -> Path:
-        if not (path := bench.log().with_suffix(f".{form}")).exists():
-            bench.train(bench.log(), *HEADLINE)
-            for labels, slots in peers.slots_of(bench.folder / "model", bench.log()):
-                peers.write_text(path, form, labels, slots)
-        return path
-
     def whole() -> Iterator[pa.Table]:
         yield pa.concat_tables(clicklog.tables(ROWS))
 
@@ -167,7 +159,7 @@ def formats(bench: Bench) -> None:
         "CSV": bench.log(suffix="csv"),
         "CSV, gzip": _source(bench, MATRIX["Gzip CSV"], ROWS),
         "CSV, zstd": bench.log(suffix="csv.zst"),
-        **{form: sparse_text(form) for form in ("libsvm", "libffm")},
+        **{form: bench.text(bench.log(), form) for form in ("libsvm", "libffm")},
     }
     print_table(("Format", "Rows/s", "Peak MB"), ((n, *speed(p)) for n, p in sources.items()))
     roles = {

@@ -17,14 +17,14 @@ from fmstream.config import Reading, Settings, UpdateSettings
 from fmstream.errors import DataError, UsageError, require_extra
 from fmstream.features.encoder import Audit
 from fmstream.files import replacing
-from fmstream.model import prediction
-from fmstream.model.online import Online
-from fmstream.model.output import check_suffix, write_predictions
-from fmstream.model.saved import STORE_FILE, SavedModel
 from fmstream.progress import Progress
+from fmstream.scoring import batch as batch_scoring
+from fmstream.scoring.online import Online
+from fmstream.scoring.output import check_suffix, write_predictions
 from fmstream.sources.batch import key_of
 from fmstream.sources.dataset import Dataset
 from fmstream.sources.inputs import Data, locations_of, open_data
+from fmstream.state.saved import STORE_FILE, SavedModel
 
 Location: TypeAlias = str | os.PathLike[str]
 Report: TypeAlias = dict[str, Any]  # What the command prints with --json.
@@ -40,8 +40,8 @@ class Model:
         self._saved = saved
 
     def __repr__(self) -> str:
-        design = self._saved.design
-        return f"<fmstream.Model: {design.model}, rank {design.rank}, {len(self.columns)} columns>"
+        spec = self._saved.spec
+        return f"<fmstream.Model: {spec.model}, rank {spec.rank}, {len(self.columns)} columns>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._saved,)
@@ -49,19 +49,19 @@ class Model:
     @property
     def columns(self) -> list[str]:
         """The columns that a row to be scored must have."""
-        return list(self._saved.design.schema.columns)
+        return list(self._saved.spec.schema.columns)
 
     @property
     def summary(self) -> Report:
         """The model's kind, its columns' roles, and how it was trained."""
-        design, training = self._saved.design, self._saved.file.about["training"]
+        spec, training = self._saved.spec, self._saved.file.about["training"]
         return {
-            "model": design.model,
-            "loss": design.loss,
-            "rank": design.rank,
-            "label": design.schema.target.label,
+            "model": spec.model,
+            "loss": spec.loss,
+            "rank": spec.rank,
+            "label": spec.schema.target.label,
             "bytes": self._saved.file.size,
-            "columns": [dataclasses.asdict(role) for role in design.schema.roles],
+            "columns": [dataclasses.asdict(role) for role in spec.schema.roles],
             **{key: value for key, value in training.items() if key != "curve"},
         }
 
@@ -80,7 +80,7 @@ class Model:
         return self._online.predict_candidates(context, candidates)
 
     def _open(self, data: Data, reading: Reading) -> contextlib.AbstractContextManager[Dataset]:
-        return open_data(data, prediction.request_of(self._saved.design.schema, reading))
+        return open_data(data, batch_scoring.request_of(self._saved.spec.schema, reading))
 
     def _batches(
         self, dataset: Dataset, keep: Sequence[str], progress: Progress
@@ -88,11 +88,11 @@ class Model:
         reading = dataset.request.reading
         audit = Audit(reading.skip_bad_rows)
         if reading.on_cluster:
-            from fmstream.training.cluster import scoring
+            from fmstream.distributed import scoring
 
             batches = scoring.predict_batches(self._saved, dataset, keep, audit)
         else:
-            batches = prediction.predict_batches(self._saved.scorer, dataset, keep, audit)
+            batches = batch_scoring.predict_batches(self._saved.scorer, dataset, keep, audit)
         with progress.phase("predicting", dataset.estimated_rows):
             for batch in batches:
                 progress.advance(batch.num_rows)
@@ -128,16 +128,16 @@ class Model:
 
     def _evaluation(
         self, dataset: Dataset, by: str | None, target: dict[str, Any], progress: Progress
-    ) -> prediction.Evaluation:
-        reading, schema = dataset.request.reading, self._saved.design.schema.with_target(**target)
+    ) -> batch_scoring.Evaluation:
+        reading, schema = dataset.request.reading, self._saved.spec.schema.with_target(**target)
         audit = Audit(reading.skip_bad_rows)
         with progress.phase("evaluating", dataset.estimated_rows):
             if reading.on_cluster:
-                from fmstream.training.cluster import scoring
+                from fmstream.distributed import scoring
 
                 found = scoring.evaluate(self._saved, schema, dataset, by, audit)
             else:
-                found = prediction.evaluate(
+                found = batch_scoring.evaluate(
                     self._saved.scorer, schema, dataset, by, audit, progress
                 )
         audit.report()
@@ -199,7 +199,7 @@ class Model:
         write_compact(self._saved, path, precision)
         report: Report = {"path": str(path), "bytes": path.stat().st_size, "precision": precision}
         if data is not None:
-            name = "log_loss" if self._saved.design.binary else "rmse"
+            name = "log_loss" if self._saved.spec.binary else "rmse"
             with self._open(data, Reading.of(**reading)) as dataset:
                 full, rounded = (
                     model._evaluation(dataset, None, {}, Progress()).summary()[name]

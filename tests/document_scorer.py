@@ -49,11 +49,11 @@ def features_of(field, fields, row):
 
 def predict(path, rows):
     with safe_open(path, "numpy") as file:
-        design = json.loads(file.metadata()["design"])
+        spec = json.loads(file.metadata()["design"])
         tensors = {name: file.get_tensor(name).astype(float) for name in file.keys()}  # noqa: SIM118
-    sizes, fields = design["sizes"], {f["name"]: f for f in design["schema"]["fields"]}
+    sizes, fields = spec["sizes"], {f["name"]: f for f in spec["schema"]["fields"]}
     places = {int(slot): place for place, slot in enumerate(tensors["slots"])}
-    scales, rank = tensors.get("scales", np.ones((len(sizes), 2))), design["rank"]
+    scales, rank = tensors.get("scales", np.ones((len(sizes), 2))), spec["rank"]
     width = 1 << (rank - 1).bit_length() if rank <= 16 else -(-rank // 16) * 16
 
     def slot_of(region, code):
@@ -66,12 +66,12 @@ def predict(path, rows):
         return linear * scales[region, 0], factors * scales[region, 1]
 
     def pair(f, a, g, b):
-        if design["model"] == "poly2":
+        if spec["model"] == "poly2":
             return weights(-1, slot_of(len(fields), pair_code(max(a, b), min(a, b))))[0]
         left, right = weights(f, a)[1], weights(g, b)[1]
-        if design["model"] == "ffm":
+        if spec["model"] == "ffm":
             return left[g * width :][:width] @ right[f * width :][:width]
-        groups = design["groups"] or [n * (design["model"] == "fwfm") for n in range(len(fields))]
+        groups = spec["groups"] or [n * (spec["model"] == "fwfm") for n in range(len(fields))]
         return tensors["meets"][groups[f], groups[g]] * (left @ right)
 
     for row in rows:
@@ -83,5 +83,5 @@ def predict(path, rows):
         score = tensors["bias"][0] + sum(weights(f, slot)[0] * x for f, slot, x in found)
         for (f, a, x), (g, b, y) in itertools.combinations(found, 2):
             score += pair(f, a, g, b) * x * y
-        score = design["label_shift"] + design["label_scale"] * score
-        yield 1 / (1 + math.exp(-score)) if design["loss"] == "logistic" else score
+        score = spec["label_shift"] + spec["label_scale"] * score
+        yield 1 / (1 + math.exp(-score)) if spec["loss"] == "logistic" else score

@@ -16,20 +16,20 @@ LOSS = {
 LINEAR_FLOOR, FACTOR_FLOOR = 1.0, 1e-3
 
 
-def slot_of(design, field, code):
-    return sum(design.sizes[:field]) + (int(code) * design.sizes[field] >> 32)
+def slot_of(spec, field, code):
+    return sum(spec.sizes[:field]) + (int(code) * spec.sizes[field] >> 32)
 
 
-def features_of(design, block, row):
+def features_of(spec, block, row):
     """(field, slot, value) for each feature, and for Poly2 each pair too."""
-    found = [(f, slot_of(design, f, c), 1.0) for f, c in enumerate(block.records[row, HEADER:])]
+    found = [(f, slot_of(spec, f, c), 1.0) for f, c in enumerate(block.records[row, HEADER:])]
     first = int(block.records[:row, ENTRY_COUNT].sum())
     for code, bits, field in block.entries[first : first + block.records[row, ENTRY_COUNT]]:
-        found.append((int(field), slot_of(design, field, code), float(bits.view(np.float32))))
-    if design.model == "poly2":
+        found.append((int(field), slot_of(spec, field, code), float(bits.view(np.float32))))
+    if spec.model == "poly2":
         for (_, a, x), (_, b, y) in itertools.combinations(list(found), 2):
             code = mmh3.hash(struct.pack("<II", min(a, b), max(a, b)), 0, signed=False)
-            found.append((-1, slot_of(design, len(design.sizes) - 1, code), x * y))
+            found.append((-1, slot_of(spec, len(spec.sizes) - 1, code), x * y))
     return found
 
 
@@ -37,29 +37,29 @@ class Reference:
     """A float64 copy of a table."""
 
     def __init__(self, table):
-        self.design = design = table.design
+        self.spec = spec = table.spec
         self.heads, self.factors = table.heads.astype(float), table.factors.astype(float)
-        self.bias, count = table.bias.astype(float), len(design.first_meets())
+        self.bias, count = table.bias.astype(float), len(spec.first_meets())
         self.meets = table.meets[:-1].reshape(count, -1)[:, :count].astype(float)
         self.meets_sum = float(table.meets[-1])
 
     def score(self, features):
-        design, rank = self.design, self.design.shape.rank
+        spec, rank = self.spec, self.spec.shape.rank
         total = self.bias[0] + sum(self.heads[slot, 0] * x for _, slot, x in features)
         for (f, a, x), (g, b, y) in itertools.combinations(features, 2) if rank else ():
             left, right, weight = self.factors[a], self.factors[b], 1
-            if design.model == "ffm":
+            if spec.model == "ffm":
                 left, right = left[g * rank :][:rank], right[f * rank :][:rank]
-            elif design.model == "fwfm":
+            elif spec.model == "fwfm":
                 weight = self.meets[f, g]
-            elif design.groups:
-                weight = self.meets[design.groups[f], design.groups[g]]
+            elif spec.groups:
+                weight = self.meets[spec.groups[f], spec.groups[g]]
             total += weight * (left @ right) * x * y
         return total
 
-    def learn(self, block, row, recipe):
+    def learn(self, block, row, hyperparameters):
         """One step of docs/models.md, at full warmth."""
-        features = features_of(self.design, block, row)
+        features = features_of(self.spec, block, row)
         label, weight = (float(block.column(word)[row]) for word in (LABEL, WEIGHT))
 
         def derivative(array, *places):
@@ -67,19 +67,19 @@ class Reference:
             for nudge in (1e-5, -2e-5, 1e-5):
                 for place in places:
                     array[place] += nudge
-                losses.append(weight * LOSS[self.design.loss](self.score(features), label))
+                losses.append(weight * LOSS[self.spec.loss](self.score(features), label))
             return (losses[0] - losses[1]) / 2e-5
 
         def inertia(squares, floor, rate):
             roots = {"adagrad": (squares + floor) ** 0.5, "ftrl": squares**0.5 + floor**0.5}
-            return roots.get(recipe.optimizer, 1) / rate
+            return roots.get(hyperparameters.optimizer, 1) / rate
 
         def stepped(values, gradient, resistance, l2, lasso, count):
             aim = values * resistance - gradient
             aim = aim * max(0, 1 - lasso / count / (np.linalg.norm(aim) or 1))
-            return aim / (resistance + l2 / count**0.5 + recipe.rare_l2 / count)
+            return aim / (resistance + l2 / count**0.5 + hyperparameters.rare_l2 / count)
 
-        stride, slope = self.design.shape.stride, derivative(self.bias, 0)
+        stride, slope = self.spec.shape.stride, derivative(self.bias, 0)
         gradients = [
             (
                 slot,
@@ -88,18 +88,24 @@ class Reference:
             )
             for _, slot, _ in features
         ]
-        if self.design.model == "fwfm":
-            self._learn_meets(derivative, recipe.linear_learning_rate)
+        if self.spec.model == "fwfm":
+            self._learn_meets(derivative, hyperparameters.linear_learning_rate)
         self.bias[1] += slope**2
-        self.bias[0] -= slope / inertia(self.bias[1], LINEAR_FLOOR, recipe.linear_learning_rate)
+        self.bias[0] -= slope / inertia(
+            self.bias[1], LINEAR_FLOOR, hyperparameters.linear_learning_rate
+        )
         for slot, linear, factors in gradients:
             head = self.heads[slot]
             head[1:] += linear**2, (factors**2).sum() / max(stride, 1), 1
-            held = inertia(head[1], LINEAR_FLOOR, recipe.linear_learning_rate)
-            head[0] = stepped(head[0], linear, held, recipe.linear_l2, recipe.l1, head[3])
-            held = inertia(head[2], FACTOR_FLOOR, recipe.learning_rate)
-            cut = recipe.group_lasso / head[3] ** 0.5
-            self.factors[slot] = stepped(self.factors[slot], factors, held, recipe.l2, cut, head[3])
+            held = inertia(head[1], LINEAR_FLOOR, hyperparameters.linear_learning_rate)
+            head[0] = stepped(
+                head[0], linear, held, hyperparameters.linear_l2, hyperparameters.l1, head[3]
+            )
+            held = inertia(head[2], FACTOR_FLOOR, hyperparameters.learning_rate)
+            cut = hyperparameters.group_lasso / head[3] ** 0.5
+            self.factors[slot] = stepped(
+                self.factors[slot], factors, held, hyperparameters.l2, cut, head[3]
+            )
 
     def _learn_meets(self, derivative, rate):
         gradient, apart = np.zeros_like(self.meets), ~np.eye(len(self.meets), dtype=bool)

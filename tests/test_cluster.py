@@ -13,11 +13,11 @@ from days import publish, rows_learned, update
 from helpers import QUICK, clicks, flags, model_bytes, run, start, wait_until, write
 
 import fmstream
+from fmstream.distributed import connection, engine
+from fmstream.distributed.merging import Changes, merge
 from fmstream.errors import ClusterError, DataError, UsageError
-from fmstream.model.saved import SavedModel
 from fmstream.progress import Progress
-from fmstream.training.cluster import connection, engine
-from fmstream.training.cluster.merging import Changes, merge
+from fmstream.state.saved import SavedModel
 
 ROWS, TEST = 120_000, clicks(60_000, 9)
 
@@ -89,7 +89,7 @@ def test_many_workers_on_columns_that_repeat_each_other():
 
 def test_every_row_is_learned_once_and_as_well_as_in_one_process(undisturbed, data):
     saved = SavedModel(undisturbed)
-    assert saved.file.array("state")[saved.design.fields_of(saved.slots) == 0, 2].sum() == ROWS
+    assert saved.file.array("state")[saved.spec.fields_of(saved.slots) == 0, 2].sum() == ROWS
     alone = fmstream.train(data, **QUICK).evaluate(TEST)["log_loss"]
     assert fmstream.load(undisturbed).evaluate(TEST)["log_loss"] < 1.003 * alone
 

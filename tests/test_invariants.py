@@ -10,12 +10,12 @@ from reference import Reference, features_of
 import fmstream
 from fmstream.errors import StoppedError, UsageError
 from fmstream.features.encoder import encode
-from fmstream.model.saved import SavedModel
-from fmstream.model.table import Table
 from fmstream.sources.tables import batch_of
-from fmstream.training import rows
-from fmstream.training.learner import Learner, Pass
-from fmstream.training.recipe import Recipe
+from fmstream.state.parameters import Parameters
+from fmstream.state.saved import SavedModel
+from fmstream.training.data import rows
+from fmstream.training.hyperparameters import Hyperparameters
+from fmstream.training.learner import Epoch, Learner
 
 PLAIN = clicks(1500)
 WITH_LISTS = with_column(PLAIN, "tags", [[f"t{n % 7}", f"u{n % 5}"][: n % 3] for n in range(1500)])
@@ -50,34 +50,42 @@ def case(request, tmp_path_factory):
 
 def opened(data, folder):
     saved = SavedModel(folder)
-    block = encode(saved.design.schema, batch_of(data.to_batches()[0], None, "", 0), True).block
-    return Table.load(saved.file, False), block, Recipe(**saved.file.about["training"]["recipe"])
+    block = encode(saved.spec.schema, batch_of(data.to_batches()[0], None, "", 0), True).block
+    return (
+        Parameters.load(saved.file, False),
+        block,
+        Hyperparameters(**saved.file.about["training"]["recipe"]),
+    )
 
 
 def test_scores_equal_the_pairwise_formula_before_and_after_saving(case):
     data, _, folder = case
     table, block, _ = opened(data, folder)
-    design, reference = table.design, Reference(table)
-    scores = np.array([reference.score(features_of(design, block, row)) for row in range(100)])
-    scores = design.label_shift + design.label_scale * scores
+    spec, reference = table.spec, Reference(table)
+    scores = np.array([reference.score(features_of(spec, block, row)) for row in range(100)])
+    scores = spec.label_shift + spec.label_scale * scores
     assert scores.std() > 0.01
     np.testing.assert_allclose(table.scorer.scores(block)[:100], scores, atol=1e-5)
-    predictions = 1 / (1 + np.exp(-scores)) if design.binary else scores
+    predictions = 1 / (1 + np.exp(-scores)) if spec.binary else scores
     np.testing.assert_allclose(fmstream.load(folder).predict(data)[:100], predictions, atol=1e-5)
 
 
 def test_updates_equal_finite_differences(case):
     data, _, folder = case
-    table, block, recipe = opened(data, folder)
+    table, block, hyperparameters = opened(data, folder)
     table.factors[table.touched()] *= 10  # So that the pairwise terms are not lost in the rest.
-    before, reference, learner = table.heads.copy(), Reference(table), Learner(table, recipe)
-    design, labels = table.design, block.column(0)
+    before, reference, learner = (
+        table.heads.copy(),
+        Reference(table),
+        Learner(table, hyperparameters),
+    )
+    spec, labels = table.spec, block.column(0)
     for row in range(9):
-        slots = [slot for _, slot, _ in features_of(design, block, row)]
+        slots = [slot for _, slot, _ in features_of(spec, block, row)]
         if len(set(slots)) == len(slots):
-            learner.learn(block, np.array([row]), Pass(None, True, warmth=(1.0, 1.0)))
-            labels[row] = (labels[row] - design.label_shift) / design.label_scale
-            reference.learn(block, row, recipe)
+            learner.learn(block, np.array([row]), Epoch(None, True, rate_scale=(1.0, 1.0)))
+            labels[row] = (labels[row] - spec.label_shift) / spec.label_scale
+            reference.learn(block, row, hyperparameters)
     learned = Reference(table)
     assert np.abs(learned.heads - before)[:, 0].max() > 1e-3
     for part in ("heads", "factors", "meets"):

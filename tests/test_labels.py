@@ -7,7 +7,7 @@ from sklearn import metrics
 
 import fmstream
 from fmstream.errors import DataError
-from fmstream.model.metrics import Metrics, Scored
+from fmstream.scoring.metrics import Metrics, Scored
 
 TABLE = clicks(3000)
 CLICKED = TABLE["click"].to_numpy() == 1

@@ -14,7 +14,7 @@ from helpers import QUICK, clicks, run, run_json, with_column, write
 import fmstream
 from fmstream.errors import DataError, UsageError
 from fmstream.export import onnx_model
-from fmstream.model.saved import SavedModel
+from fmstream.state.saved import SavedModel
 
 ROLES = {"tags": "tags", "numeric": "size"}
 CASES = {
@@ -39,7 +39,7 @@ def rich(rows, seed):
 
 def awkward_rows(folder):
     rows = rich(60, 1).drop_columns("click").to_pylist()
-    edges = next(f.edges for f in SavedModel(folder).design.schema.fields if f.name == "price")
+    edges = next(f.edges for f in SavedModel(folder).spec.schema.fields if f.name == "price")
     changes = [
         *({name: None} for name in rows[0]),
         *({"price": x} for x in (*edges, np.nextafter(edges[1], 0), np.inf, -1e300, np.nan)),

@@ -11,7 +11,7 @@ from helpers import clicks, model_bytes, run, run_json, with_column, write
 
 import fmstream
 from fmstream.errors import UsageError
-from fmstream.model.saved import SavedModel
+from fmstream.state.saved import SavedModel
 
 WORDS = ["update", "log", "--store", "store", "--label", "click", "--no-tune"]
 
@@ -122,7 +122,7 @@ def test_the_gates_rows_are_learned_by_the_next_run():
     update()
 
     saved = SavedModel("store")
-    counts = saved.file.array("state")[saved.design.fields_of(saved.slots) == 0, 2]
+    counts = saved.file.array("state")[saved.spec.fields_of(saved.slots) == 0, 2]
     assert counts.sum() == 20_000 - saved.file.about["training"]["validation"]["rows"] < 20_000
 
 

@@ -95,15 +95,15 @@ def _validation(report: Report) -> list[str]:
 def training(report: Report) -> str:
     if not report["seconds"]:
         return f"{report['out']} already holds the model of these inputs and settings."
-    recipe = report["recipe"]
-    names = [name for name in recipe if "rate" in name or "l2" in name]
+    hyperparameters = report["recipe"]
+    names = [name for name in hyperparameters if "rate" in name or "l2" in name]
     shown = [name for name in names if report["rank"] or name not in ("learning_rate", "l2")]
     source = f"the best of {report['trials']} trials" if report["trials"] else "not searched"
     spent = sorted(report["seconds"].items(), key=lambda item: -item[1])
     times = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in spent if seconds >= 0.005)
     return "\n".join([
         _columns(report),
-        f"Settings ({source}): " + ", ".join(f"{_words(n)} {recipe[n]:g}" for n in shown) + ".",
+        f"Settings ({source}): " + ", ".join(f"{_words(n)} {hyperparameters[n]:g}" for n in shown) + ".",
         *_validation(report),
         f"Time: {times}.",
         f"Model: {report['out']} ({in_units(report['bytes'])}), from {report['rows']:,} rows. "

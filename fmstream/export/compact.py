@@ -6,19 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from fmstream.errors import UsageError
-from fmstream.model.saved import SavedModel
-from fmstream.model.tensors import Tensor, row_slices, write_tensors
+from fmstream.state.file import Tensor, row_slices, write_tensors
+from fmstream.state.saved import SavedModel
 
 DTYPES = {32: np.float32, 16: np.int16, 8: np.int8}
 
 
 def _scales(model: SavedModel, slices: list[slice], largest: int) -> np.ndarray:
     """Per field, the steps in which its linear weights and its factors are counted."""
-    peaks = np.zeros((len(model.design.sizes), 2), np.float32)
+    peaks = np.zeros((len(model.spec.sizes), 2), np.float32)
     for rows in slices:
         linear, factors = model.weights_at(rows)
         sizes = np.stack([np.abs(linear), np.abs(factors).max(axis=1, initial=0)], axis=1)
-        fields, starts = np.unique(model.design.fields_of(model.slots[rows]), return_index=True)
+        fields, starts = np.unique(model.spec.fields_of(model.slots[rows]), return_index=True)
         peaks[fields] = np.maximum(peaks[fields], np.maximum.reduceat(sizes, starts))
     return np.maximum(peaks / largest, np.finfo(np.float32).tiny)
 
@@ -26,14 +26,14 @@ def _scales(model: SavedModel, slices: list[slice], largest: int) -> np.ndarray:
 def write_compact(model: SavedModel, path: Path, precision: int) -> None:
     if precision not in DTYPES:
         raise UsageError(f"--precision is 32, 16 or 8, not {precision}.")
-    dtype, slices = DTYPES[precision], [*row_slices(len(model.slots), model.design.slot_size)]
+    dtype, slices = DTYPES[precision], [*row_slices(len(model.slots), model.spec.slot_size)]
     scales = None if precision == 32 else _scales(model, slices, 2 ** (precision - 1) - 1)
 
     def pieces(which: int) -> Iterator[np.ndarray]:
         for rows in slices:
             values = model.weights_at(rows)[which]
             if scales is not None:
-                steps = scales[model.design.fields_of(model.slots[rows]), which]
+                steps = scales[model.spec.fields_of(model.slots[rows]), which]
                 values = np.rint(values.T / steps).T
             yield values
 

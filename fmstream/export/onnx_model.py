@@ -12,9 +12,9 @@ from onnx import TensorProto, helper
 from fmstream.export.graph import DOUBLE, INT64, MICROSOFT, Graph, Value
 from fmstream.export.onnx_features import field_items, input_types
 from fmstream.files import replacing
-from fmstream.model.design import Design
-from fmstream.model.saved import SavedModel
-from fmstream.model.tensors import row_slices
+from fmstream.state.file import row_slices
+from fmstream.state.saved import SavedModel
+from fmstream.state.spec import ModelSpec
 from fmstream.version import __version__
 
 OPSET, IR_VERSION = 20, 9
@@ -43,25 +43,23 @@ class _Lookup:
         return self._graph.Cast(self._graph.Gather(weights, rows), to=DOUBLE)
 
 
-def _slots(graph: Graph, design: Design, field: int, codes: Value) -> Value:
-    within = graph.Div(graph.Mul(codes, design.sizes[field]), 1 << 32)
-    return graph.Add(within, int(design.regions.starts[field]))
+def _slots(graph: Graph, spec: ModelSpec, field: int, codes: Value) -> Value:
+    within = graph.Div(graph.Mul(codes, spec.sizes[field]), 1 << 32)
+    return graph.Add(within, int(spec.regions.starts[field]))
 
 
-def _poly2_terms(graph: Graph, design: Design, lookup: _Lookup, slots: Value, x: Value) -> Value:
+def _poly2_terms(graph: Graph, spec: ModelSpec, lookup: _Lookup, slots: Value, x: Value) -> Value:
     left, right = graph.Unsqueeze(slots, [2]), graph.Unsqueeze(slots, [1])
     codes = graph.hash_pair(graph.Max(left, right), graph.Min(left, right))
-    weights = lookup.read(lookup.linear, lookup.rows(_slots(graph, design, -1, codes)))
+    weights = lookup.read(lookup.linear, lookup.rows(_slots(graph, spec, -1, codes)))
     products = graph.Mul(graph.Unsqueeze(x, [2]), graph.Unsqueeze(x, [1]))
     return graph.sum(graph.Trilu(graph.Mul(weights, products), 1), 1, 2)
 
 
 def _factor_terms(graph: Graph, model: SavedModel, u: Value, fields: Value) -> Value:
     """Half of: every group's sum times its pull, less each feature's part in that with itself."""
-    design, shape = model.design, model.design.shape
-    group_of = (
-        design.group_of_field if shape.groups > 1 else np.zeros(len(design.schema.fields), int)
-    )
+    spec, shape = model.spec, model.spec.shape
+    group_of = spec.group_of_field if shape.groups > 1 else np.zeros(len(spec.schema.fields), int)
     membership = graph.Gather(np.eye(shape.groups)[group_of], fields)
     sums = graph.MatMul(graph.Transpose(membership), u)
     if shape.family == "ffm":
@@ -77,29 +75,29 @@ def _factor_terms(graph: Graph, model: SavedModel, u: Value, fields: Value) -> V
 
 
 def _prediction(graph: Graph, model: SavedModel, lookup: _Lookup) -> Value:
-    design, items = model.design, field_items(graph, model.design.schema)
+    spec, items = model.spec, field_items(graph, model.spec.schema)
     slots = graph.Concat(
-        *(_slots(graph, design, n, item.codes) for n, item in enumerate(items)), axis=1
+        *(_slots(graph, spec, n, item.codes) for n, item in enumerate(items)), axis=1
     )
     x, rows = graph.Concat(*(item.values for item in items), axis=1), lookup.rows(slots)
     score = graph.Add(graph.sum(graph.Mul(lookup.read(lookup.linear, rows), x), 1), model.bias)
-    if design.shape.pairs:
-        score = graph.Add(score, _poly2_terms(graph, design, lookup, slots, x))
-    if design.rank:
+    if spec.shape.pairs:
+        score = graph.Add(score, _poly2_terms(graph, spec, lookup, slots, x))
+    if spec.rank:
         numbered = (
             graph.Expand(n, graph.Shape(item.codes, start=1)) for n, item in enumerate(items)
         )
         u = graph.Mul(lookup.read(lookup.factors, rows), graph.Unsqueeze(x, [2]))
         score = graph.Add(score, _factor_terms(graph, model, u, graph.Concat(*numbered, axis=0)))
-    score = graph.Add(graph.Mul(score, design.label_scale), design.label_shift)
-    if design.binary:  # Spelled out, as onnxruntime's Sigmoid is an approximation.
+    score = graph.Add(graph.Mul(score, spec.label_scale), spec.label_shift)
+    if spec.binary:  # Spelled out, as onnxruntime's Sigmoid is an approximation.
         return graph.Reciprocal(graph.Add(graph.Exp(graph.Neg(score)), 1.0))
     return score
 
 
 def _weights(model: SavedModel, lookup: _Lookup, path: Path) -> list[Any]:
     """The large tensors: inside the graph if they fit, and otherwise in a file beside it."""
-    count, stride = len(model.slots), model.design.shape.stride
+    count, stride = len(model.slots), model.spec.shape.stride
 
     def pieces(which: int) -> Any:
         return (model.weights_at(rows)[which] for rows in row_slices(count, 4 * (1 + stride)))
@@ -137,7 +135,7 @@ def _weights(model: SavedModel, lookup: _Lookup, path: Path) -> list[Any]:
 
 def write_onnx(model: SavedModel, path: Path) -> int:
     """Returns the size of the graph's file."""
-    types = input_types(model.design.schema)
+    types = input_types(model.spec.schema)
     output = next(name for n in itertools.count() if (name := "prediction" + "_" * n) not in types)
     graph = Graph(types)
     lookup = _Lookup(graph, model)

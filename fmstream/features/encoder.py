@@ -17,7 +17,16 @@ from fmstream.features.kinds import DENSE_KINDS, SPARSE_KINDS, Entries
 from fmstream.features.labels import read_labels
 from fmstream.features.schema import Field, Schema
 from fmstream.kernels import blocks
-from fmstream.kernels.blocks import ENTRY, ENTRY_COUNT, HEADER, LABEL, TAG, WEIGHT, Block, Words
+from fmstream.kernels.blocks import (
+    ENTRY,
+    ENTRY_COUNT,
+    HEADER,
+    LABEL,
+    SPLIT_KEY,
+    WEIGHT,
+    Block,
+    Words,
+)
 from fmstream.kernels.hashing import cross_codes
 from fmstream.progress import log
 from fmstream.sources.batch import Batch, key_of
@@ -86,7 +95,7 @@ def encode(schema: Schema, batch: Batch, labelled: bool) -> Encoded:
     header[:], header[WEIGHT] = 0, 1
     if labelled:
         with naming_column(batch, schema.target.label):
-            header[LABEL], header[WEIGHT], header[TAG], first = read_labels(schema, column)
+            header[LABEL], header[WEIGHT], header[SPLIT_KEY], first = read_labels(schema, column)
         findings.negatives = {no: batch.locate(row) for no, row in first.items()}
     dense = dict(zip((field.name for field in schema.fields), words[HEADER:], strict=False))
     sparse: dict[str, Entries] = {}

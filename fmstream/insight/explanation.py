@@ -15,10 +15,10 @@ from fmstream.features.lists import pairs_of, tags_of
 from fmstream.features.schema import Field, Schema
 from fmstream.insight.terms import Features, terms
 from fmstream.kernels.blocks import CODE, ENTRY_COUNT, FIELD
-from fmstream.model.prediction import as_read
-from fmstream.model.saved import SavedModel
+from fmstream.scoring.batch import as_read
 from fmstream.sources.batch import Batch, key_of
 from fmstream.sources.dataset import Dataset
+from fmstream.state.saved import SavedModel
 
 MOST_FEATURES = 1000  # In a row. Its pairs are listed one by one.
 SAMPLE_ROWS, SAMPLE_PAIRS, PAIRS_AT_ONCE = 10_000, 2e7, 1e6
@@ -31,7 +31,7 @@ def _column_of(field: Field) -> str:
 
 def importance(model: SavedModel, chunks: Iterable[Features]) -> dict[str, Any]:
     """A term's importance is its standard deviation over the rows."""
-    fields = model.design.schema.fields
+    fields = model.spec.schema.fields
     names = list(dict.fromkeys(map(_column_of, fields)))
     belongs = np.eye(len(names))[[names.index(_column_of(field)) for field in fields]]
     # Each column's terms alone on the diagonal, pairs above it, and a last row of totals.
@@ -73,7 +73,7 @@ def _rows_for(pairs: float, features: int) -> int:
 
 def overall(model: SavedModel, dataset: Dataset | None) -> dict[str, Any]:
     """From a sample of the data or, without data, from rows drawn by the model's own counts."""
-    design, fields = model.design, len(model.design.schema.fields)
+    spec, fields = model.spec, len(model.spec.schema.fields)
     rows = min(SAMPLE_ROWS, max(100, _rows_for(SAMPLE_PAIRS, fields)))
     if dataset is None:
         drawn, step = Features.imagined(model, rows), _rows_for(PAIRS_AT_ONCE, fields)
@@ -83,7 +83,7 @@ def overall(model: SavedModel, dataset: Dataset | None) -> dict[str, Any]:
         return importance(model, parts)
 
     def chunks() -> Iterator[Features]:
-        schema = as_read(design.schema, dataset)
+        schema = as_read(spec.schema, dataset)
         audit = Audit(dataset.request.reading.skip_bad_rows)
         for batch in dataset.sample(schema.keys(False), rows)[0]:
             encoded = encode(schema, batch, False)
@@ -92,7 +92,7 @@ def overall(model: SavedModel, dataset: Dataset | None) -> dict[str, Any]:
             block = block.where(block.records[:, ENTRY_COUNT] + schema.dense <= MOST_FEATURES)
             step = _rows_for(PAIRS_AT_ONCE, max(block.longest, fields))
             yield from (
-                Features.of(design, block.part(at, at + step)) for at in range(0, block.rows, step)
+                Features.of(spec, block.part(at, at + step)) for at in range(0, block.rows, step)
             )
 
     return importance(model, chunks())
@@ -143,7 +143,7 @@ def _find_row(dataset: Dataset, schema: Schema, row: int) -> Batch:
 
 def of_row(model: SavedModel, dataset: Dataset, row: int) -> dict[str, Any]:
     """The bias and the contributions add up to the score."""
-    design, schema = model.design, as_read(model.design.schema, dataset)
+    spec, schema = model.spec, as_read(model.spec.schema, dataset)
     encoded = encode(schema, _find_row(dataset, schema, row), False)
     Audit(0).review(encoded.findings)
     if encoded.block.longest > MOST_FEATURES:
@@ -151,7 +151,7 @@ def of_row(model: SavedModel, dataset: Dataset, row: int) -> dict[str, Any]:
             f"Row {row} has more than the {MOST_FEATURES:,} features that explain takes."
         )
     names = _feature_names(schema, encoded)
-    (linear,), (pairs,) = terms(model, Features.of(design, encoded.block))
+    (linear,), (pairs,) = terms(model, Features.of(spec, encoded.block))
     parts = [([name], value) for name, value in zip(names, linear.tolist(), strict=True)]
     parts += [([names[i], names[j]], float(pairs[i, j])) for i, j in np.argwhere(pairs)]
     score = float(model.scorer.scores(encoded.block)[0])

@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 
 from fmstream.files import write_text
 from fmstream.insight import explanation, plots
-from fmstream.model.metrics import Metrics
-from fmstream.model.saved import SavedModel
+from fmstream.scoring.metrics import Metrics
 from fmstream.sources.dataset import Dataset
+from fmstream.state.saved import SavedModel
 
 STYLE: Any = {
     "text.parse_math": False,  # A $ in a column's name is a $.
@@ -72,7 +72,7 @@ def write_report(
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True)
     page = environment.from_string(template).render(
-        design=model.design,
+        spec=model.spec,
         training=training,
         summary=summary,
         headlines={name: summary[key] for key, name in HEADLINES.items() if key in (summary or {})},

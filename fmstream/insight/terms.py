@@ -8,8 +8,8 @@ from fmstream.features.lists import places_within
 from fmstream.kernels.blocks import CODE, ENTRY_COUNT, FIELD, HEADER, VALUE, Block
 from fmstream.kernels.hashing import cross_codes
 from fmstream.kernels.optimizers import COUNT
-from fmstream.model.design import Design
-from fmstream.model.saved import SavedModel
+from fmstream.state.saved import SavedModel
+from fmstream.state.spec import ModelSpec
 
 
 class Features(NamedTuple):
@@ -20,8 +20,8 @@ class Features(NamedTuple):
     fields: np.ndarray
 
     @staticmethod
-    def of(design: Design, block: Block) -> "Features":
-        dense, shape = design.schema.dense, (block.rows, block.longest)
+    def of(spec: ModelSpec, block: Block) -> "Features":
+        dense, shape = spec.schema.dense, (block.rows, block.longest)
         codes, values, fields = np.zeros(shape, np.uint32), np.zeros(shape), np.zeros(shape, int)
         codes[:, :dense], values[:, :dense] = block.records[:, HEADER:], 1
         fields[:, :dense] = np.arange(dense)
@@ -29,14 +29,14 @@ class Features(NamedTuple):
         at = np.repeat(np.arange(block.rows), lengths), dense + places_within(lengths)
         codes[at], fields[at] = block.entries[:, CODE], block.entries[:, FIELD]
         values[at] = block.entries[:, VALUE].view(np.float32)
-        return Features(design.slots_of(fields, codes), values, fields)
+        return Features(spec.slots_of(fields, codes), values, fields)
 
     @staticmethod
     def imagined(model: SavedModel, rows: int) -> "Features":
         """Rows that draw each field's value on its own, as often as training saw it."""
-        design, random = model.design, np.random.default_rng(0)
-        count = len(design.schema.fields)
-        bounds = model.slots.searchsorted(np.cumsum([0, *design.sizes[:count]]))
+        spec, random = model.spec, np.random.default_rng(0)
+        count = len(spec.schema.fields)
+        bounds = model.slots.searchsorted(np.cumsum([0, *spec.sizes[:count]]))
         slots, values = np.zeros((rows, count), int), np.zeros((rows, count))
         for field in np.flatnonzero(np.diff(bounds)):
             stored, shares = slice(bounds[field], bounds[field + 1]), None
@@ -44,13 +44,13 @@ class Features(NamedTuple):
                 counts = model.file.array("state")[stored, COUNT - 1].astype(float)
                 shares = counts / counts.sum()
             slots[:, field] = random.choice(model.slots[stored], rows, p=shares)
-            is_value = design.schema.fields[field].kind == "value"
+            is_value = spec.schema.fields[field].kind == "value"
             values[:, field] = random.standard_normal(rows) if is_value else 1
         return Features(slots, values, np.tile(np.arange(count), (rows, 1)))
 
 
 def _weights(model: SavedModel, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rows, stride = model.rows_of(slots), model.design.shape.stride
+    rows, stride = model.rows_of(slots), model.spec.shape.stride
     linear, factors = np.zeros(slots.shape), np.zeros((*slots.shape, stride))
     linear[rows >= 0], factors[rows >= 0] = model.weights_at(rows[rows >= 0])
     return linear, factors
@@ -58,20 +58,20 @@ def _weights(model: SavedModel, slots: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 def terms(model: SavedModel, features: Features) -> tuple[np.ndarray, np.ndarray]:
     """The (rows, features) linear terms, and the (rows, features, features) upper triangle."""
-    design, shape = model.design, model.design.shape
+    spec, shape = model.spec, model.spec.shape
     slots, x, fields = features
     linear, v = _weights(model, slots)
     if shape.pairs:
         left, right = slots[:, :, None].astype(np.uint32), slots[:, None, :].astype(np.uint32)
         codes = np.ascontiguousarray(np.maximum(left, right))
         cross_codes(codes, np.ascontiguousarray(np.minimum(left, right)), codes.size)
-        pairs = _weights(model, design.slots_of(len(design.sizes) - 1, codes))[0]
+        pairs = _weights(model, spec.slots_of(len(spec.sizes) - 1, codes))[0]
     elif shape.family == "ffm":
         v = v[..., : shape.groups * shape.rank].reshape(*slots.shape, shape.groups, shape.rank)
         facing = np.take_along_axis(v, fields[:, None, :, None], axis=2)
         pairs = (facing * facing.swapaxes(1, 2)).sum(axis=3)
     else:
-        groups = design.group_of_field[fields] * (shape.groups > 1)
+        groups = spec.group_of_field[fields] * (shape.groups > 1)
         pairs = v @ v.swapaxes(1, 2) * model.meets[groups[:, :, None], groups[:, None, :]]
     pairs = np.triu(pairs * x[:, :, None] * x[:, None, :], 1)
-    return design.label_scale * linear * x, design.label_scale * pairs
+    return spec.label_scale * linear * x, spec.label_scale * pairs

@@ -11,11 +11,11 @@ from numpy import uint64 as u64
 from numpy.typing import NDArray
 
 from fmstream.kernels.hashing import hash_word, note_distinct
-from fmstream.kernels.jit import inline, kernel
-from fmstream.kernels.simd import Pointer, Vector, advance, as_float, load, quarters, store
+from fmstream.kernels.runtime.jit import inline, kernel
+from fmstream.kernels.runtime.simd import Pointer, Vector, advance, as_float, load, quarters, store
 
 # A record's words. The first three are float32; its dense codes follow the header.
-LABEL, WEIGHT, TAG, ENTRY_COUNT, HEADER = range(5)
+LABEL, WEIGHT, SPLIT_KEY, ENTRY_COUNT, HEADER = range(5)
 # A sparse entry's words. VALUE is a float32.
 CODE, VALUE, FIELD, ENTRY = range(4)
 _TILE = 128  # Records of a tile stay in the first-level cache while its columns are filled.
@@ -67,7 +67,7 @@ class Block(NamedTuple):
         return self.width - HEADER + sparse
 
     def column(self, word: int) -> NDArray[np.float32]:
-        """A writable view of LABEL, WEIGHT or TAG."""
+        """A writable view of LABEL, WEIGHT or SPLIT_KEY."""
         return self.records[:, word].view(np.float32)
 
     def where(self, keep: NDArray[np.bool_]) -> "Block":
@@ -199,7 +199,7 @@ def order_rows(block: Block, rows: int, cutoff: float, seed: int, order: Pointer
     count = 0
     for row in range(rows):
         order[count] = row
-        count += cutoff == np.inf or as_float(block.records[row * block.width + TAG]) < cutoff
+        count += cutoff == np.inf or as_float(block.records[row * block.width + SPLIT_KEY]) < cutoff
     if seed >= 0:
         for last in range(count - 1, 0, -1):
             other = (u64(hash_word(u32(last), u32(seed))) * u64(last + 1)) >> u64(32)
@@ -219,7 +219,7 @@ def hash_rows(block: Block, rows: int, hashes: Pointer) -> int:
     for row in range(rows):
         state, record = u64(1), row * block.width
         for word in range(block.width):
-            if word != TAG:
+            if word != SPLIT_KEY:
                 state = _stirred(state, block.records[record + word])
         for word in range(block.records[record + ENTRY_COUNT] * ENTRY):
             state = _stirred(state, block.entries[block.starts[row] * ENTRY + word])

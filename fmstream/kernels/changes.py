@@ -6,8 +6,8 @@ from numpy import int64 as i64
 
 from fmstream.kernels.blocks import Block
 from fmstream.kernels.families import Shape
-from fmstream.kernels.jit import Kernel, kernel
-from fmstream.kernels.simd import Pointer, prefetch
+from fmstream.kernels.runtime.jit import Kernel, kernel
+from fmstream.kernels.runtime.simd import Pointer, prefetch
 from fmstream.kernels.staging import LEAD, Regions, Stage, Weights, items_of, stager
 
 MOST_VISITS = 255

@@ -20,9 +20,18 @@ from numpy import float32 as f32
 from numpy import int64 as i64
 
 from fmstream.kernels.blocks import store_transposed
-from fmstream.kernels.jit import inline
 from fmstream.kernels.optimizers import HEAD
-from fmstream.kernels.simd import Pointer, Vector, advance, between, load, splat, store, total
+from fmstream.kernels.runtime.jit import inline
+from fmstream.kernels.runtime.simd import (
+    Pointer,
+    Vector,
+    advance,
+    between,
+    load,
+    splat,
+    store,
+    total,
+)
 from fmstream.kernels.staging import Stage, Weights, items_of
 
 HALF = f32(0.5)

@@ -10,8 +10,8 @@ from numpy import int64 as i64
 from numpy import uint32 as u32
 from numpy import uint64 as u64
 
-from fmstream.kernels.jit import inline, kernel
-from fmstream.kernels.simd import Pointer, count_ones, load_word
+from fmstream.kernels.runtime.jit import inline, kernel
+from fmstream.kernels.runtime.simd import Pointer, count_ones, load_word
 
 SPACE, MINUS, POINT, ZERO, NINE = b" -.09"
 TRUE, FALS = (int.from_bytes(word, "little") for word in (b"true", b"fals"))

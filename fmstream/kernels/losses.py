@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32 as f32
 
-from fmstream.kernels.jit import inline
+from fmstream.kernels.runtime.jit import inline
 
 
 class Loss(NamedTuple):

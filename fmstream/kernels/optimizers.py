@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from numpy import float32 as f32
 
-from fmstream.kernels.jit import inline
-from fmstream.kernels.simd import (
+from fmstream.kernels.runtime.jit import inline
+from fmstream.kernels.runtime.simd import (
     Pointer,
     Vector,
     four,

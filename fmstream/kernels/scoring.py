@@ -4,9 +4,9 @@ import functools
 
 from fmstream.kernels.blocks import Block
 from fmstream.kernels.families import FAMILIES, Shape, reader
-from fmstream.kernels.jit import Kernel, kernel
-from fmstream.kernels.memory import APART
-from fmstream.kernels.simd import Pointer, advance, load, store
+from fmstream.kernels.runtime.jit import Kernel, kernel
+from fmstream.kernels.runtime.memory import APART
+from fmstream.kernels.runtime.simd import Pointer, advance, load, store
 from fmstream.kernels.staging import LEAD, Regions, Stage, Weights, stager
 
 

@@ -1,7 +1,7 @@
 """Look a row's features up, some rows before they are needed, and prefetch their weights.
 
 Models never see a block. They see the stage: a ring of rows, each a list of (slot, value, field)
-that one lane owns.
+that one partition owns.
 """
 
 from collections.abc import Callable
@@ -15,10 +15,10 @@ from numpy import uint64 as u64
 
 from fmstream.kernels.blocks import CODE, ENTRY, ENTRY_COUNT, FIELD, HEADER, VALUE, Block
 from fmstream.kernels.hashing import hash_pair
-from fmstream.kernels.jit import inline
-from fmstream.kernels.memory import LINE, aligned_zeros
 from fmstream.kernels.optimizers import HEAD
-from fmstream.kernels.simd import Pointer, advance, as_float, count_ones, prefetch
+from fmstream.kernels.runtime.jit import inline
+from fmstream.kernels.runtime.memory import LINE, aligned_zeros
+from fmstream.kernels.runtime.simd import Pointer, advance, as_float, count_ones, prefetch
 
 RING = 128
 SPARE = 4  # Items after a row's last, which updates read but do not use.
@@ -52,26 +52,26 @@ class Stage(NamedTuple):
     capacity: int  # Items per row.
 
     @staticmethod
-    def empty(longest: int, pairs: bool, lanes: int = 1) -> "Stage":
+    def empty(longest: int, pairs: bool, partitions: int = 1) -> "Stage":
         capacity = SPARE + (longest * (longest + 1) // 2 if pairs else longest)
-        items = lanes * RING * capacity
+        items = partitions * RING * capacity
         return Stage(
             aligned_zeros(items, np.uint32),
             aligned_zeros(items, np.float32),
             aligned_zeros(items, np.uint32),
-            aligned_zeros(lanes * RING, np.int64),
+            aligned_zeros(partitions * RING, np.int64),
             capacity,
         )
 
 
 @inline
-def stage_of(stages: Stage, lane: int) -> Stage:
-    items = lane * RING * stages.capacity
+def stage_of(stages: Stage, partition: int) -> Stage:
+    items = partition * RING * stages.capacity
     return Stage(
         advance(stages.slots, items),
         advance(stages.values, items),
         advance(stages.fields, items),
-        advance(stages.ends, lane * RING),
+        advance(stages.ends, partition * RING),
         stages.capacity,
     )
 
@@ -94,9 +94,9 @@ def _slot(regions: Regions, field: int, code: Any) -> Any:
 
 
 @inline
-def _owner(slot: Any, lanes: int) -> Any:
+def _owner(slot: Any, partitions: int) -> Any:
     # Four slots can share a cache line, so they share an owner.
-    return i64((u64(u32((slot >> u32(2)) * u32(0x9E3779B1))) * u64(lanes)) >> u64(32))
+    return i64((u64(u32((slot >> u32(2)) * u32(0x9E3779B1))) * u64(partitions)) >> u64(32))
 
 
 def stager(
@@ -139,23 +139,23 @@ def stager(
         row: int,
         stage: Stage,
         position: int,
-        lane: int,
-        lanes: int,
+        partition: int,
+        partitions: int,
     ) -> None:
-        """Lanes own dense fields in turn, and share out the slots of sparse ones."""
+        """Partitions own dense fields in turn, and share out the slots of sparse ones."""
         first = at = (position & (RING - 1)) * stage.capacity
         record = advance(block.records, row * block.width)
-        field = lane
+        field = partition
         while field < block.width - HEADER:
             put(weights, stage, at, _slot(regions, field, record[HEADER + field]), f32(1), field)
             at += 1
-            field += lanes
+            field += partitions
         if sparse:
             for item in range(record[ENTRY_COUNT]):
                 entry = advance(block.entries, (block.starts[row] + item) * ENTRY)
                 slot = _slot(regions, entry[FIELD], entry[CODE])
                 put(weights, stage, at, slot, as_float(entry[VALUE]), entry[FIELD])
-                at += _owner(slot, lanes) == lane
+                at += _owner(slot, partitions) == partition
         if pairs:
             singles = at
             for left in range(first, singles):

@@ -4,8 +4,8 @@ import numpy as np
 from numpy import int64 as i64
 from numpy import uint8 as u8
 
-from fmstream.kernels.jit import inline, kernel
-from fmstream.kernels.simd import Pointer, load_word
+from fmstream.kernels.runtime.jit import inline, kernel
+from fmstream.kernels.runtime.simd import Pointer, load_word
 
 QUOTE, SPACE, TAB, RETURN, NEWLINE, COLON, HASH = b'" \t\r\n:#'
 PLUS, MINUS, POINT, ZERO, NINE, LOWER_E, LOWER_Q = b"+-.09eq"

@@ -15,7 +15,6 @@ from numpy import uint32 as u32
 
 from fmstream.kernels.families import Family, Shape
 from fmstream.kernels.hashing import hash_word
-from fmstream.kernels.jit import inline
 from fmstream.kernels.optimizers import (
     COUNT,
     FACTOR_SUM,
@@ -27,7 +26,8 @@ from fmstream.kernels.optimizers import (
     soft_threshold,
     stand_ins,
 )
-from fmstream.kernels.simd import (
+from fmstream.kernels.runtime.jit import inline
+from fmstream.kernels.runtime.simd import (
     Pointer,
     Vector,
     fill_fours,
@@ -58,7 +58,7 @@ class Extras(NamedTuple):
     used: Pointer  # Ones where a factor is real, zeros where it is padding.
 
 
-class Pace(NamedTuple):
+class StepParameters(NamedTuple):
     rate: float
     linear_rate: float
     l2: float
@@ -68,8 +68,8 @@ class Pace(NamedTuple):
     group_lasso: float
     onset: float  # The share of the group lasso that applies at the first row,
     ramp: float  # and its rise with each row.
-    warmth: float  # Multiplies the rates at the first row,
-    cooling: float  # and falls by this much with each row.
+    rate_scale: float  # Multiplies the rates at the first row,
+    decay: float  # and falls by this much with each row.
     counting: float  # One on a row's first pass, zero after.
     peers: float  # The shards that learn at once.
     label_shift: float
@@ -119,15 +119,17 @@ def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> 
     def update_row(
         weights: Weights,
         extras: Extras,
-        pace: Pace,
+        step_parameters: StepParameters,
         stage: Stage,
         position: int,
         pulls: Pointer,
         slope: Any,
         scratch: Pointer,
     ) -> None:
-        warmth = pace.warmth - pace.cooling * f32(position)
-        group_lasso = pace.group_lasso * min(f32(1), pace.onset + pace.ramp * f32(position))
+        rate_scale = step_parameters.rate_scale - step_parameters.decay * f32(position)
+        group_lasso = step_parameters.group_lasso * min(
+            f32(1), step_parameters.onset + step_parameters.ramp * f32(position)
+        )
         first, last = items_of(stage, position)
         inertias, steps = _room(stage.capacity), 2 * _room(stage.capacity)
 
@@ -137,29 +139,31 @@ def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> 
             b, b_squares = gradients(weights, stage, item + 1, pulls, slope)
             c, c_squares = gradients(weights, stage, item + 2, pulls, slope)
             d, d_squares = gradients(weights, stage, item + 3, pulls, slope)
-            heads = join(a, b, c, d) + repeat_four(four(0, 0, 0, pace.counting + NEVER_ZERO))
+            heads = join(a, b, c, d) + repeat_four(
+                four(0, 0, 0, step_parameters.counting + NEVER_ZERO)
+            )
             if factored:
                 scale = repeat_four(four(0, 0, slope * slope * per_factor, 0))
                 heads += totals(a_squares, b_squares, c_squares, d_squares) * scale
             store(scratch, (item - first) * HEAD, heads)
 
-        slowness = repeat_four(1 / four(1, pace.linear_rate, pace.rate, 1))
-        l2 = repeat_four(four(0, pace.linear_l2, pace.l2, 0) * warmth)
+        slowness = repeat_four(1 / four(1, step_parameters.linear_rate, step_parameters.rate, 1))
+        l2 = repeat_four(four(0, step_parameters.linear_l2, step_parameters.l2, 0) * rate_scale)
         for at in range(0, (last - first) * HEAD, WIDE):  # Work out the steps.
             heads = load(scratch, at, WIDE)
             inertia, roots = inertia_of(heads)
             inertia, count = inertia * slowness, fill_fours(heads, COUNT)
-            if pace.peers > 1:
-                inertia = inertia / stand_ins(count, pace.peers)
+            if step_parameters.peers > 1:
+                inertia = inertia / stand_ins(count, step_parameters.peers)
             # 1 / (inertia + l2 / sqrt(count) + rare_l2 / count), with one division.
-            penalty = l2 * fill_fours(roots, COUNT) + pace.rare_l2 * warmth
+            penalty = l2 * fill_fours(roots, COUNT) + step_parameters.rare_l2 * rate_scale
             store(scratch, inertias + at, inertia)
             store(scratch, steps + at, count / (inertia * count + penalty))
 
         for item in range(first, last):  # Take them.
             slot, x = i64(stage.slots[item]), stage.values[item] if sparse else f32(1)
             at = (item - first) * HEAD
-            gradient, share = slope * warmth * x, warmth / scratch[at + COUNT]
+            gradient, share = slope * rate_scale * x, rate_scale / scratch[at + COUNT]
             if factored:
                 factors = load(weights.factors, slot * stride, stride)
                 met = pull(weights, pulls, stage.fields[item], factors * x)
@@ -173,7 +177,7 @@ def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> 
             weight = load(weights.linear, slot * HEAD, 1)
             aim = weight * scratch[inertias + at + LINEAR_SUM] - splat(gradient, 1)
             if lasso:
-                aim = shrink_linear(aim, pace.l1, share, extras.carried, slot)
+                aim = shrink_linear(aim, step_parameters.l1, share, extras.carried, slot)
             weight, head = aim * scratch[steps + at + LINEAR_SUM], load(scratch, at, HEAD)
             head = four(
                 lane(weight, 0), lane(head, LINEAR_SUM), lane(head, FACTOR_SUM), lane(head, COUNT)

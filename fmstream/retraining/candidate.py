@@ -11,21 +11,21 @@ from typing import Any
 from fmstream.config import UpdateSettings
 from fmstream.errors import DataError, StoppedError
 from fmstream.kernels.blocks import Block
-from fmstream.model.table import Table
 from fmstream.progress import Progress
 from fmstream.retraining import ageing, checks, ledger
 from fmstream.retraining.ledger import Task, outcome
 from fmstream.retraining.partitions import marks_of
-from fmstream.retraining.store import Aside, Entry, Store
+from fmstream.retraining.store import Entry, Quarantine, Store
 from fmstream.sources.dataset import Dataset, Piece
-from fmstream.training.census import Census
+from fmstream.state.parameters import Parameters
 from fmstream.training.checkpoints import CHECKPOINT_FILE, Checkpointer
+from fmstream.training.data.stats import DatasetStats
 from fmstream.training.engine import Engine
 from fmstream.training.engines import Engines
-from fmstream.training.learner import Learned, Learner, Pass, lanes_for
-from fmstream.training.preparation import holdout_cutoff, surveyed
-from fmstream.training.recipe import Recipe
-from fmstream.training.run import check_loss
+from fmstream.training.hyperparameters import Hyperparameters
+from fmstream.training.learner import Epoch, Learned, Learner, partitions_for
+from fmstream.training.preparation import holdout_cutoff, scanned
+from fmstream.training.trainer import check_loss
 
 REWIND = (
     "To learn it as it is now, run `fmstream rollback STORE --before {0}`; "
@@ -47,29 +47,29 @@ class Held:
 class Journal:
     """What the run has done so far. With the table, it is the checkpoint."""
 
-    recipe: Recipe
+    hyperparameters: Hyperparameters
     day: int | None  # Of the newest data learned, counted from 1970.
     trained: bool
     task: int = -1  # The one being learned,
     epoch: int = 0  # and the place in it.
     step: int = 0
     entries: list[Entry] = field(default_factory=list)
-    aside: dict[str, Aside] = field(default_factory=dict)
+    aside: dict[str, Quarantine] = field(default_factory=dict)
     outcomes: list[dict[str, Any]] = field(default_factory=list)
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Journal":
         parts: dict[str, Any] = {
-            "recipe": Recipe(**stored["recipe"]),
+            "hyperparameters": Hyperparameters(**stored["hyperparameters"]),
             "entries": [Entry(**entry) for entry in stored["entries"]],
-            "aside": {key: Aside(**aside) for key, aside in stored["aside"].items()},
+            "aside": {key: Quarantine(**aside) for key, aside in stored["aside"].items()},
         }
         return Journal(**stored | parts)
 
 
 @dataclass
 class Candidate:
-    table: Table
+    parameters: Parameters
     journal: Journal
     held: Held | None
     store: Store
@@ -84,10 +84,10 @@ class Candidate:
 
         def save() -> None:
             about = {"plan": plan[: reached + 2], "journal": dataclasses.asdict(self.journal)}
-            self.table.save(self.store.folder / CHECKPOINT_FILE, about)
+            self.parameters.save(self.store.folder / CHECKPOINT_FILE, about)
 
         def save_from_engine() -> None:
-            self.table = self._engine.table()
+            self.parameters = self._engine.parameters()
             save()
 
         checkpointer = Checkpointer(save_from_engine, self.settings.checkpoint_every, self.progress)
@@ -109,14 +109,14 @@ class Candidate:
     @contextlib.contextmanager
     def _reading(self, task: Task) -> Iterator[Engine]:
         engine = self.engines(
-            self._dataset_of(task), None, self.table.design, self.settings, self.scratch
+            self._dataset_of(task), None, self.parameters.spec, self.settings, self.scratch
         )
         with contextlib.closing(engine):
             yield engine
 
     def _set_aside(self, task: Task, reason: str, cause: Any) -> None:
         partition, journal = task.partition, self.journal
-        aside = Aside(partition.name, partition.marks, reason, cause)
+        aside = Quarantine(partition.name, partition.marks, reason, cause)
         known = self.store.aside.get(partition.key)
         if not (
             cause == "unreadable" and known and known.files == aside.files and not task.accepted
@@ -130,28 +130,28 @@ class Candidate:
             partition.key, partition.name, marks_of(task.files), version, partition.period, **facts
         )
 
-    def _admit(self, task: Task, resumed: bool) -> tuple[Census, float] | None:
+    def _admit(self, task: Task, resumed: bool) -> tuple[DatasetStats, float] | None:
         """Read the files and decide on them. If they are to be learned: their census and rate."""
         partition, journal, settings = task.partition, self.journal, self.settings
         if not resumed and any(done["partition"] == partition.name for done in journal.outcomes):
             return None  # Decided before the checkpoint.
         try:
             kept = settings.keep_negatives * partition.sampled_negatives(settings.sampled_negatives)
-            census = surveyed(self._engine, self._dataset_of(task), self.progress)
+            stats = scanned(self._engine, self._dataset_of(task), self.progress)
         except DataError as error:
             if resumed:
                 raise
             self._set_aside(task, str(error), "unreadable")
             return None
         if resumed:
-            return census, kept
+            return stats, kept
         learned = self.store.ledger + journal.entries
-        if same := ledger.repeated_entries(task, census.digest, learned):
+        if same := ledger.repeated_entries(task, stats.digest, learned):
             journal.entries.append(self._entry(task, max(entry.version for entry in same)))
             reason = f"the same rows as {same[0].name}{' and on' * (len(same) > 1)}"
             journal.outcomes.append(outcome(partition, "known", reason))
             return None
-        if old := ledger.overlapped_entries(task, census.digest, learned):
+        if old := ledger.overlapped_entries(task, stats.digest, learned):
             how = (
                 "it was rewritten after it was learned"
                 if task.replaces
@@ -161,7 +161,11 @@ class Candidate:
             return None
         with self.progress.phase("checking"):
             profile = checks.profile_of(
-                self.table, census, self._engine.sample(checks.SAMPLE_ROWS), kept, journal.trained
+                self.parameters,
+                stats,
+                self._engine.sample(checks.SAMPLE_ROWS),
+                kept,
+                journal.trained,
             )
         history = checks.recent([entry.profile for entry in learned if entry.profile])
         faults = checks.faults(profile, history, task.status == "new", partition.period is not None)
@@ -169,65 +173,69 @@ class Candidate:
             self._set_aside(task, f"{'; '.join(faults)}. {MEND.format(partition.name)}", "checks")
             return None
         profile |= {"late": task.status == "late", "accepted": bool(faults)}
-        facts = {"digest": census.digest.total, "sketch": ledger.sketch_of(census.digest)}
+        facts = {"digest": stats.digest.total, "sketch": ledger.sketch_of(stats.digest)}
         version = self.store.last_version + 1
         journal.entries.append(
             self._entry(
-                task, version, rows=census.rows, negatives_kept=kept, profile=profile, **facts
+                task, version, rows=stats.rows, negatives_kept=kept, profile=profile, **facts
             )
         )
         journal.outcomes.append(
-            outcome(partition, "learned", "late files" * (task.status == "late"), census.rows)
+            outcome(partition, "learned", "late files" * (task.status == "late"), stats.rows)
         )
-        return census, kept
+        return stats, kept
 
-    def _pass(self, epoch: int, negatives_kept: float) -> Pass:
+    def _pass(self, epoch: int, negatives_kept: float) -> Epoch:
         seed, shuffle = self.settings.seed, not self.settings.no_shuffle
-        return Pass.of(epoch, seed, shuffle, negatives_kept=negatives_kept)
+        return Epoch.of(epoch, seed, shuffle, negatives_kept=negatives_kept)
 
     def _begin(self, number: int, task: Task) -> None:
         """Learn the rows that the last gate used, and move the clock to this partition."""
         journal, period = self.journal, task.partition.period
         if self.held:
-            rows, walk = self.held.rows, self._pass(0, self.held.negatives_kept)
-            learned = Learner(self.table, journal.recipe).learn(rows, walk.order(rows, 0), walk)
-            check_loss(learned, journal.recipe)
+            rows, epoch = self.held.rows, self._pass(0, self.held.negatives_kept)
+            learned = Learner(self.parameters, journal.hyperparameters).learn(
+                rows, epoch.order(rows, 0), epoch
+            )
+            check_loss(learned, journal.hyperparameters)
         # Without dates in the paths, each run that learns something counts as a day.
         day = int(period[0] // 86400) if period else (journal.day or 0) + (journal.task < 0)
         if journal.day is not None and day > journal.day:
             if self.settings.expire_after:
-                ageing.expire(self.table, journal.day, self.settings.expire_after)
-            ageing.fade(self.table, day - journal.day, self.settings.half_life)
+                ageing.expire(self.parameters, journal.day, self.settings.expire_after)
+            ageing.fade(self.parameters, day - journal.day, self.settings.half_life)
         journal.day = max(day, journal.day or 0)
         journal.task, journal.epoch, journal.step = number, 0, 0
 
     def _learn(
-        self, number: int, task: Task, census: Census, kept: float, checkpointer: Checkpointer
+        self, number: int, task: Task, stats: DatasetStats, kept: float, checkpointer: Checkpointer
     ) -> None:
         journal, settings, engine = self.journal, self.settings, self._engine
         if journal.task != number:
             self._begin(number, task)
-        cutoff = holdout_cutoff(census, settings.holdout)
-        lanes = lanes_for(self.table.design, journal.recipe, census, engine.threads)
-        engine.load(self.table, journal.recipe, lanes)
+        cutoff = holdout_cutoff(stats, settings.holdout)
+        partitions = partitions_for(
+            self.parameters.spec, journal.hyperparameters, stats, engine.threads
+        )
+        engine.load(self.parameters, journal.hyperparameters, partitions)
         while journal.epoch < (settings.epochs or 1):
-            walk, total = self._pass(journal.epoch, kept), Learned()
-            walk = walk if cutoff is None else walk._replace(cutoff=cutoff)
-            with self.progress.phase("training", census.rows):
-                for learned in engine.steps(walk, journal.step):
+            epoch, total = self._pass(journal.epoch, kept), Learned()
+            epoch = epoch if cutoff is None else epoch._replace(cutoff=cutoff)
+            with self.progress.phase("training", stats.rows):
+                for learned in engine.steps(epoch, journal.step):
                     journal.step, total = journal.step + 1, total.plus(learned)
-                    check_loss(total, journal.recipe)
+                    check_loss(total, journal.hyperparameters)
                     self.progress.advance(learned.rows)
                     checkpointer.if_due()
             journal.epoch, journal.step = journal.epoch + 1, 0
-        self.table, self.held = engine.table(), None
+        self.parameters, self.held = engine.parameters(), None
         if cutoff is not None:
             self.held = Held(engine.sample(engine.hold_out(cutoff), held=True), kept)
         if not journal.trained and self.held:
             # The first partition met no model, so its held rows start the history of the checks.
-            view = checks.model_view(self.table, self.held.rows, kept)
-            fields = self.table.design.schema.fields
-            for few in itertools.compress(fields, census.distinct <= MANY_VALUES):
+            view = checks.model_view(self.parameters, self.held.rows, kept)
+            fields = self.parameters.spec.schema.fields
+            for few in itertools.compress(fields, stats.distinct <= MANY_VALUES):
                 view["unseen"].pop(few.name, None)
             journal.entries[-1].profile = (journal.entries[-1].profile or {}) | view
         journal.trained = True

@@ -14,10 +14,10 @@ import numpy as np
 from fmstream.features.schema import Schema
 from fmstream.kernels.blocks import CODE, FIELD, HEADER, Block
 from fmstream.kernels.optimizers import COUNT
-from fmstream.model.metrics import Metrics, Scored
-from fmstream.model.table import Table
-from fmstream.training.census import Census
-from fmstream.training.recipe import true_mean
+from fmstream.scoring.metrics import Metrics, Scored
+from fmstream.state.parameters import Parameters
+from fmstream.training.data.stats import DatasetStats
+from fmstream.training.hyperparameters import true_mean
 
 Profile = dict[str, Any]
 
@@ -26,25 +26,25 @@ ERRORS = 4  # Standard errors.
 ROW_FACTOR, LABEL_MARGIN, SHARE_MARGIN, LOSS_FACTOR, LEAST_SKILL = 5, 0.5, 0.25, 1.5, 0.15
 
 
-def model_view(table: Table, sample: Block, negatives_kept: float) -> Profile:
+def model_view(parameters: Parameters, sample: Block, negatives_kept: float) -> Profile:
     """How the rows look to a model that has not learned them."""
-    design, unseen = table.design, {}
-    for number, field in enumerate(design.schema.fields):
+    spec, unseen = parameters.spec, {}
+    for number, field in enumerate(spec.schema.fields):
         if field.hashed:
             entries = sample.entries[sample.entries[:, FIELD] == number]
             codes = sample.records[:, HEADER + number] if field.dense else entries[:, CODE]
             if len(codes) and np.ptp(codes):  # One new value, such as a new month, says nothing.
                 unseen[field.name] = float(
-                    (table.heads[design.slots_of(number, codes), COUNT] == 0).mean()
+                    (parameters.heads[spec.slots_of(number, codes), COUNT] == 0).mean()
                 )
-    scored = Scored.of(sample, table.scorer.scores(sample), negatives_kept)
-    metrics = Metrics(design.loss, 1)
+    scored = Scored.of(sample, parameters.scorer.scores(sample), negatives_kept)
+    metrics = Metrics(spec.loss, 1)
     metrics.add(scored)
     constant, varied = metrics.constant_loss(), np.ptp(scored.labels) and np.ptp(scored.scores)
     return {
         "unseen": unseen,
-        "loss": scored.loss(design.binary),
-        "relative_loss": scored.loss(design.binary) / constant if varied else None,
+        "loss": scored.loss(spec.binary),
+        "relative_loss": scored.loss(spec.binary) / constant if varied else None,
         "skill": float(np.corrcoef(scored.scores, scored.labels)[0, 1]) if varied else None,
     }
 
@@ -63,26 +63,26 @@ def _missing_shares(schema: Schema, sample: Block) -> dict[str, float]:
 
 
 def profile_of(
-    table: Table, census: Census, sample: Block, negatives_kept: float, trained: bool
+    parameters: Parameters, stats: DatasetStats, sample: Block, negatives_kept: float, trained: bool
 ) -> Profile:
     """`level` is the mean label as log odds, or in deviations; `error` is its standard error."""
-    design, mean, rows = table.design, true_mean(census, negatives_kept), census.rows
-    if design.binary:
-        share = (census.mean * rows + 0.5) / (rows + 1)
+    spec, mean, rows = parameters.spec, true_mean(stats, negatives_kept), stats.rows
+    if spec.binary:
+        share = (stats.mean * rows + 0.5) / (rows + 1)
         level = math.log(share / (1 - share) * negatives_kept)
         error = (rows * share * (1 - share)) ** -0.5
-        rows = round(rows * (census.mean + (1 - census.mean) / negatives_kept))
+        rows = round(rows * (stats.mean + (1 - stats.mean) / negatives_kept))
     else:
-        level = mean / design.label_scale
-        error = (census.variance / rows) ** 0.5 / design.label_scale
+        level = mean / spec.label_scale
+        error = (stats.variance / rows) ** 0.5 / spec.label_scale
     return {
         "rows": rows,
         "sampled": sample.rows,
         "mean": mean,
         "level": level,
         "error": error,
-        "missing": _missing_shares(design.schema, sample),
-        **(model_view(table, sample, negatives_kept) if trained else {}),
+        "missing": _missing_shares(spec.schema, sample),
+        **(model_view(parameters, sample, negatives_kept) if trained else {}),
     }
 
 

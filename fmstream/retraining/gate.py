@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fmstream.kernels.blocks import Block
-from fmstream.model.metrics import Scored
-from fmstream.model.scorer import Scorer
+from fmstream.scoring.metrics import Scored
+from fmstream.state.scorer import Scorer
 
 ERRORS = 3  # Standard errors.
 CALIBRATION_MARGIN = 0.1  # Of the mean label; for squared loss, of the labels' deviation.
@@ -23,16 +23,16 @@ def judge(
     candidate: Scorer, live: Scorer, rows: Block, negatives_kept: float, tolerance: float
 ) -> tuple[dict[str, Any], list[str]]:
     """The figures, and the reasons to reject the candidate. No reasons means that it passes."""
-    design, reasons = candidate.design, []
+    spec, reasons = candidate.spec, []
     ours, theirs = (
         Scored.of(rows, model.scores(rows), negatives_kept) for model in (candidate, live)
     )
-    loss, live_loss = ours.loss(design.binary), theirs.loss(design.binary)
-    base, _ = _mean_and_error(theirs.losses(design.binary), ours.weights)
+    loss, live_loss = ours.loss(spec.binary), theirs.loss(spec.binary)
+    base, _ = _mean_and_error(theirs.losses(spec.binary), ours.weights)
     excess, error = _mean_and_error(
-        ours.losses(design.binary) - theirs.losses(design.binary), ours.weights
+        ours.losses(spec.binary) - theirs.losses(spec.binary), ours.weights
     )
-    if not excess <= tolerance * base * (1 if design.binary else 2) + ERRORS * error:
+    if not excess <= tolerance * base * (1 if spec.binary else 2) + ERRORS * error:
         reasons.append(f"its loss is {loss:.5f}, against {live_loss:.5f} for the live model")
 
     observed, _ = _mean_and_error(ours.labels, ours.weights)
@@ -40,9 +40,9 @@ def judge(
         _mean_and_error(candidate.link(scored.scores) - scored.labels, ours.weights)
         for scored in (ours, theirs)
     )
-    if design.binary:  # A few clicks say little, whatever their sample variance says.
+    if spec.binary:  # A few clicks say little, whatever their sample variance says.
         error = max(error, math.sqrt((observed + bias) / rows.rows * negatives_kept))
-    margin = CALIBRATION_MARGIN * (observed if design.binary else design.label_scale)
+    margin = CALIBRATION_MARGIN * (observed if spec.binary else spec.label_scale)
     if abs(bias) > max(margin + ERRORS * error, abs(live_bias) + margin / 2):
         reasons.append(
             f"it predicts {observed + bias:.4g} on average where {observed:.4g} is observed"

@@ -12,7 +12,7 @@ from fmstream.errors import UsageError, nearest
 from fmstream.retraining.partitions import Partition, reason_to_wait
 from fmstream.retraining.store import Entry, Store
 from fmstream.sources.listing import DataFile
-from fmstream.training.digest import RowDigest
+from fmstream.training.data.digest import RowDigest
 
 SKETCH = 32
 MODULUS = 1 << 64

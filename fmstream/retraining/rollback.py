@@ -5,9 +5,9 @@ from typing import Any
 
 from fmstream.errors import UsageError, nearest
 from fmstream.files import locked
-from fmstream.model.tensors import TensorFile
 from fmstream.retraining.partitions import is_named
-from fmstream.retraining.store import Aside, Store
+from fmstream.retraining.store import Quarantine, Store
+from fmstream.state.file import TensorFile
 
 
 def _first_to_drop(store: Store, before: str | None) -> int:
@@ -41,7 +41,7 @@ def roll_back(folder: Path, before: str | None) -> dict[str, Any]:
                     p: m for e in store.ledger if e.key == entry.key for p, m in e.files.items()
                 }
                 reason = f"it was rolled back. To learn it again, give --accept {entry.name}."
-                store.aside[entry.key] = Aside(entry.name, files, reason, "rollback")
+                store.aside[entry.key] = Quarantine(entry.name, files, reason, "rollback")
         if before is not None:
             store.aside = {
                 key: aside for key, aside in store.aside.items() if aside.cause != "learned"

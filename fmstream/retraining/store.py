@@ -16,8 +16,8 @@ from typing import Any, Literal
 
 from fmstream.errors import DamagedError, UsageError
 from fmstream.files import needing_room, read_json, sync_folder, write_text
-from fmstream.model.saved import MODEL_FILE, STORE_FILE
-from fmstream.model.tensors import FORMAT_VERSION
+from fmstream.state.file import FORMAT_VERSION
+from fmstream.state.saved import MODEL_FILE, STORE_FILE
 
 MOST_RUNS = 5000
 RECENT = {"profile": 30, "sketch": 1000}  # How many of the last entries keep these large parts.
@@ -42,7 +42,7 @@ class Entry:
 
 
 @dataclass
-class Aside:
+class Quarantine:
     """A partition that is not learned until its files change or the user accepts it."""
 
     name: str
@@ -57,7 +57,7 @@ class Store:
     versions: list[dict[str, Any]] = field(default_factory=list)  # Kept ones; the last is live.
     last_version: int = 0  # Numbers are never used twice.
     ledger: list[Entry] = field(default_factory=list)
-    aside: dict[str, Aside] = field(default_factory=dict)
+    aside: dict[str, Quarantine] = field(default_factory=dict)
     runs: list[dict[str, Any]] = field(default_factory=list)
     rejected: dict[str, Any] | None = None  # The last plan, if the gate rejected its outcome.
 
@@ -76,7 +76,7 @@ class Store:
             if (version := stored.pop("format_version")) > FORMAT_VERSION:
                 raise DamagedError(f"{folder} has format {version}. Upgrade fmstream to read it.")
             stored["ledger"] = [Entry(**entry) for entry in stored["ledger"]]
-            stored["aside"] = {key: Aside(**aside) for key, aside in stored["aside"].items()}
+            stored["aside"] = {key: Quarantine(**aside) for key, aside in stored["aside"].items()}
             return Store(folder, **stored)
         except (KeyError, TypeError, AttributeError) as error:
             raise DamagedError(f"{folder / STORE_FILE} is damaged: {error!r}") from None

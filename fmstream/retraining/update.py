@@ -21,24 +21,24 @@ from fmstream.errors import (
     UsageError,
 )
 from fmstream.files import locked
-from fmstream.model.saved import SavedModel
-from fmstream.model.table import Table
-from fmstream.model.tensors import TensorFile
 from fmstream.progress import Progress
 from fmstream.retraining import gate, versions
+from fmstream.retraining.bootstrap import found
 from fmstream.retraining.candidate import Candidate, Journal
-from fmstream.retraining.founding import found
 from fmstream.retraining.ledger import Task, outcome, plan_update
 from fmstream.retraining.partitions import marks_of, partitions_of, seconds_of
 from fmstream.retraining.store import Store
 from fmstream.sources.dataset import Dataset, Piece
 from fmstream.sources.inputs import Data, files_at, locations_of
 from fmstream.sources.listing import select
+from fmstream.state.file import TensorFile
+from fmstream.state.parameters import Parameters
+from fmstream.state.saved import SavedModel
 from fmstream.training.checkpoints import CHECKPOINT_FILE
 from fmstream.training.engines import open_engines
+from fmstream.training.hyperparameters import Hyperparameters, fresh_parameters
 from fmstream.training.job import request_for_training, spill_folder
 from fmstream.training.preparation import inherited
-from fmstream.training.recipe import Recipe, fresh_table
 
 Report = dict[str, Any]
 REBUILD = "A store keeps its first features; docs/cron.md says how to rebuild one."
@@ -100,13 +100,13 @@ def _plan_digests(store: Store, tasks: list[Task], settings: UpdateSettings) -> 
     return [xxhash.xxh3_64_hexdigest(repr(part).encode()) for part in parts]
 
 
-def _resumed(store: Store, plan: list[str]) -> tuple[Table, Journal] | None:
+def _resumed(store: Store, plan: list[str]) -> tuple[Parameters, Journal] | None:
     """The checkpoint, if this run begins as the one that left it did."""
     with contextlib.suppress(FileNotFoundError, DamagedError):
         file = TensorFile(store.folder / CHECKPOINT_FILE)
         if file.about["plan"] == plan[: len(file.about["plan"])]:
             journal = Journal.from_json(file.about["journal"])
-            return Table.load(file, journal.recipe.carries), journal
+            return Parameters.load(file, journal.hyperparameters.carries), journal
     return None
 
 
@@ -116,10 +116,10 @@ def _run(store: Store, tasks: list[Task], settings: UpdateSettings, progress: Pr
         return dict(store.rejected["report"])
     source = store.model_path(store.live) if store.live else settings.warm_start
     parent = SavedModel(source) if source else None
-    design = inherited(parent, settings, REBUILD) if parent else None
+    spec = inherited(parent, settings, REBUILD) if parent else None
     dataset = Dataset(
         [Piece(file) for task in tasks for file in task.files],
-        request_for_training(design, settings),
+        request_for_training(spec, settings),
     )
     scratch = spill_folder(store.folder, settings)
     with contextlib.ExitStack() as stack:
@@ -128,18 +128,20 @@ def _run(store: Store, tasks: list[Task], settings: UpdateSettings, progress: Pr
         engines = stack.enter_context(open_engines(settings, progress))
         held = None
         if resumed := _resumed(store, plan):
-            table, journal = resumed
-        elif parent and design:
+            parameters, journal = resumed
+        elif parent and spec:
             training = parent.file.about["training"]
-            recipe = Recipe(**training["recipe"]).following(settings)
-            table = Table.load(parent.file, recipe.carries)
-            journal = Journal(recipe, training.get("day"), True)
-            table.design, held = design, versions.held_rows(store)
+            hyperparameters = Hyperparameters(**training["recipe"]).following(settings)
+            parameters = Parameters.load(parent.file, hyperparameters.carries)
+            journal = Journal(hyperparameters, training.get("day"), True)
+            parameters.spec, held = spec, versions.held_rows(store)
         else:
-            table, recipe = found(tasks, dataset, engines, settings, scratch, progress)
-            journal = Journal(recipe, None, False)
+            parameters, hyperparameters = found(
+                tasks, dataset, engines, settings, scratch, progress
+            )
+            journal = Journal(hyperparameters, None, False)
         candidate = Candidate(
-            table, journal, held, store, dataset, engines, settings, scratch, progress
+            parameters, journal, held, store, dataset, engines, settings, scratch, progress
         )
         try:
             candidate.learn(tasks, plan)
@@ -156,7 +158,7 @@ def _conclude(
 ) -> Report:
     """Gate the candidate, and commit what came of the run."""
     store, journal = candidate.store, candidate.journal
-    table, held = candidate.table, candidate.held
+    parameters, held = candidate.parameters, candidate.held
     learned = [entry for entry in journal.entries if entry.digest is not None]
     problems = [f"Set aside {aside.name}: {aside.reason}" for aside in journal.aside.values()]
     report: Report = {"partitions": journal.outcomes, "gate": None}
@@ -164,12 +166,12 @@ def _conclude(
     reasons: list[str] = []
     if learned and held:
         # A first model must at least match a constant.
-        rival = parent or fresh_table(
-            table.design, journal.recipe, (learned[-1].profile or {})["mean"]
+        rival = parent or fresh_parameters(
+            parameters.spec, journal.hyperparameters, (learned[-1].profile or {})["mean"]
         )
         tolerance = candidate.settings.tolerance
         report["gate"], reasons = gate.judge(
-            table.scorer, rival.scorer, held.rows, held.negatives_kept, tolerance
+            parameters.scorer, rival.scorer, held.rows, held.negatives_kept, tolerance
         )
     if reasons:
         verdict, code = "rejected", RejectedError.exit_code

@@ -13,16 +13,16 @@ import xxhash
 
 from fmstream.config import Settings, to_toml
 from fmstream.errors import DamagedError, DataError, DivergedError, UsageError
-from fmstream.features.planning import ROLE_SETTINGS, request_for
+from fmstream.features.infer.planning import ROLE_SETTINGS, request_for
 from fmstream.files import locked, read_json, write_text
-from fmstream.model.design import Design
-from fmstream.model.prediction import request_of
-from fmstream.model.saved import MODEL_FILE, STORE_FILE, SavedModel
-from fmstream.model.tensors import TensorFile
 from fmstream.progress import Progress, log
+from fmstream.scoring.batch import request_of
 from fmstream.sources.batch import Request
 from fmstream.sources.dataset import Dataset
 from fmstream.sources.inputs import Data, fingerprint, open_data
+from fmstream.state.file import TensorFile
+from fmstream.state.saved import MODEL_FILE, STORE_FILE, SavedModel
+from fmstream.state.spec import ModelSpec
 from fmstream.training.checkpoints import CHECKPOINT_FILE, as_stored, differences
 from fmstream.training.engines import open_engines
 from fmstream.training.leaks import leak_warnings
@@ -31,17 +31,17 @@ from fmstream.training.preparation import (
     inherited,
     outline_for,
     prepare,
-    surveyed,
+    scanned,
     table_notes,
 )
-from fmstream.training.run import Run
-from fmstream.training.sizing import designed, distinct_features
+from fmstream.training.sizing import distinct_features, with_regions
+from fmstream.training.trainer import Run
 
 RUN_FILE, CONFIG_FILE = "run.json", "config.toml"
 KEEPS_FEATURES = "A warm start keeps the model's features."
 
 
-def request_for_training(inherited: Design | None, settings: Settings) -> Request:
+def request_for_training(inherited: ModelSpec | None, settings: Settings) -> Request:
     return request_of(inherited.schema, settings) if inherited else request_for(settings)
 
 
@@ -114,14 +114,14 @@ def train(
 ) -> bool:
     """Leave a finished model in `out`. Returns False if it was there already."""
     parent = SavedModel(settings.warm_start) if settings.warm_start else None
-    design = inherited(parent, settings, KEEPS_FEATURES) if parent else None
+    spec = inherited(parent, settings, KEEPS_FEATURES) if parent else None
     if parent and parent.file.path.resolve() == (out / MODEL_FILE).resolve():
         raise UsageError(
             "--warm-start and --out must differ, or a rerun would learn the data twice."
         )
     if (out / STORE_FILE).exists():
         raise UsageError(f"{out} is a store, which only `update` writes. Give another --out.")
-    request = request_for_training(design, settings)
+    request = request_for_training(spec, settings)
     with contextlib.ExitStack() as stack:
         stack.enter_context(locked(out))
         scratch = stack.enter_context(_scratch(out, settings))
@@ -140,15 +140,15 @@ def train(
             return False
         stack.enter_context(progress.catching_signals())
         if checkpoint:
-            design = Design.from_json(checkpoint.about["design"])
-        design = design or outline_for(dataset, settings, progress)
+            spec = ModelSpec.from_json(checkpoint.about["design"])
+        spec = spec or outline_for(dataset, settings, progress)
         if valid:
             valid.require(
-                valid.pieces[0], valid.first, design.schema.with_target(time=None).keys(True)
+                valid.pieces[0], valid.first, spec.schema.with_target(time=None).keys(True)
             )
         engines = stack.enter_context(open_engines(settings, progress))
         engine = stack.enter_context(
-            contextlib.closing(engines(dataset, valid, design, settings, scratch))
+            contextlib.closing(engines(dataset, valid, spec, settings, scratch))
         )
         if checkpoint:
             plan, at = Run.plan_in(checkpoint), checkpoint.about["position"]
@@ -156,37 +156,37 @@ def train(
                 f"Resuming from the checkpoint: epoch {at['epoch'] + 1}, row {at['learned'][0]:,}."
             )
             with progress.phase("reading", plan.rows):
-                engine.resume(plan.seals)
+                engine.resume(plan.spill_checksums)
                 if plan.validation_rows:
                     engine.hold_out(plan.cutoff or 0.0)
         else:
-            design, plan = prepare(engine, dataset, design, settings, parent, progress)
-        run = Run(engine, design, plan, settings, out, identity, progress)
+            spec, plan = prepare(engine, dataset, spec, settings, parent, progress)
+        run = Run(engine, spec, plan, settings, out, identity, progress)
         try:
-            table = run.finish(checkpoint)
+            parameters = run.finish(checkpoint)
             with progress.phase("saving"):
-                checksum = table.save(
-                    out / MODEL_FILE, {"training": run.record()}, plan.recipe.lasso
+                checksum = parameters.save(
+                    out / MODEL_FILE, {"training": run.record()}, plan.hyperparameters.lasso
                 )
         except (DivergedError, DataError):
             # The same command would only fail again, and a mended one should need no --restart.
             (out / CHECKPOINT_FILE).unlink(missing_ok=True)
             raise
-        write_text(out / CONFIG_FILE, config_text(design, settings, plan.recipe.tuned()))
+        write_text(out / CONFIG_FILE, config_text(spec, settings, plan.hyperparameters.tuned()))
         write_text(out / RUN_FILE, json.dumps({"fingerprint": identity, "checksum": checksum}))
         (out / CHECKPOINT_FILE).unlink(missing_ok=True)
     return True
 
 
-def config_text(design: Design, settings: Settings, tuned: dict[str, float]) -> str:
+def config_text(spec: ModelSpec, settings: Settings, tuned: dict[str, float]) -> str:
     """The given settings and all that was chosen, as a file for --config."""
     defaults = Settings().that_shape_the_model()
     values = {k: v for k, v in settings.that_shape_the_model().items() if v != defaults[k]}
     for role in ROLE_SETTINGS:
         if role != "sparse":
-            values[role] = [r.column for r in design.schema.roles if role in r.role.split(" + ")]
-    values["sparse"] = [":".join(f.columns) for f in design.schema.fields if f.kind == "sparse"]
-    values |= {"time_format": design.schema.time_format, "bits": design.bits, **tuned}
+            values[role] = [r.column for r in spec.schema.roles if role in r.role.split(" + ")]
+    values["sparse"] = [":".join(f.columns) for f in spec.schema.fields if f.kind == "sparse"]
+    values |= {"time_format": spec.schema.time_format, "bits": spec.bits, **tuned}
     return to_toml({key: value for key, value in values.items() if value not in (None, [])})
 
 
@@ -195,18 +195,18 @@ def inspect(data: Data, settings: Settings, progress: Progress) -> dict[str, Any
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=settings.spill_dir)))
         dataset = stack.enter_context(open_data(data, request_for(settings), scratch))
-        design = outline_for(dataset, settings, progress)
+        spec = outline_for(dataset, settings, progress)
         engines = stack.enter_context(open_engines(settings, progress))
         engine = stack.enter_context(
-            contextlib.closing(engines(dataset, None, design, settings, scratch))
+            contextlib.closing(engines(dataset, None, spec, settings, scratch))
         )
-        census = surveyed(engine, dataset, progress)
-        design = designed(design, census, settings)
+        stats = scanned(engine, dataset, progress)
+        spec = with_regions(spec, stats, settings)
         return {
-            "rows": census.rows,
-            "mean_label": census.mean,
-            "columns": [dataclasses.asdict(role) for role in design.schema.roles],
-            "table": table_notes(design, distinct_features(design, census)),
-            "warnings": leak_warnings(design, engine.sample(LEAK_ROWS)),
-            "config": config_text(design, settings, {}),
+            "rows": stats.rows,
+            "mean_label": stats.mean,
+            "columns": [dataclasses.asdict(role) for role in spec.schema.roles],
+            "table": table_notes(spec, distinct_features(spec, stats)),
+            "warnings": leak_warnings(spec, engine.sample(LEAK_ROWS)),
+            "config": config_text(spec, settings, {}),
         }

@@ -3,20 +3,20 @@
 import numpy as np
 
 from fmstream.kernels.blocks import HEADER, LABEL, Block
-from fmstream.model.design import Design
+from fmstream.state.spec import ModelSpec
 
 SUSPICIOUS = 0.9  # Of the label's variance.
 BUCKETS = 1 << 12
 
 
-def leak_warnings(design: Design, sample: Block) -> list[str]:
+def leak_warnings(spec: ModelSpec, sample: Block) -> list[str]:
     """Predict each row's label from the other rows that share its value in one column."""
     labels = sample.column(LABEL).astype(np.float64)
     if len(labels) < 50 or not labels.var():
         return []
     labels -= labels.mean()
     warnings = []
-    for number, field in enumerate(design.schema.fields[: design.schema.dense]):
+    for number, field in enumerate(spec.schema.fields[: spec.schema.dense]):
         values = (sample.records[:, HEADER + number] >> 20).astype(np.intp)
         others = np.bincount(values, minlength=BUCKETS)[values] - 1
         guesses = (np.bincount(values, labels, BUCKETS)[values] - labels) / np.maximum(others, 1)

@@ -10,42 +10,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmstream.kernels.blocks import Block, order_rows
-from fmstream.kernels.memory import APART, aligned_zeros
 from fmstream.kernels.optimizers import COUNT, OPTIMIZERS
+from fmstream.kernels.runtime.memory import APART, aligned_zeros
 from fmstream.kernels.training import Exchange, trainer
-from fmstream.kernels.updates import NOISE, Extras, Pace, scratch_size
-from fmstream.model.design import Design
-from fmstream.model.table import Table
-from fmstream.training.census import Census
-from fmstream.training.recipe import Recipe
+from fmstream.kernels.updates import NOISE, Extras, StepParameters, scratch_size
+from fmstream.state.parameters import Parameters
+from fmstream.state.spec import ModelSpec
+from fmstream.training.data.stats import DatasetStats
+from fmstream.training.hyperparameters import Hyperparameters
 
 TEAM_BATCH, SOLO_BATCH = 16, 4
-FEATURES_PER_LANE, ROWS_FOR_LANES, MOST_LANES = 8, 200_000, 16
-STARVED = 0.7  # A lane that got less of a core than this held the others up.
+FEATURES_PER_PARTITION, ROWS_FOR_PARTITIONS, MOST_PARTITIONS = 8, 200_000, 16
+STARVED = 0.7  # A partition that got less of a core than this held the others up.
 LONGEST_REST = 32  # Windows.
-COOLEST = 0.05
+FINAL_RATE_SCALE = 0.05
 WILD_LOSS = 25  # A mean loss that only a diverging model has: a constant's is below 1.
 
 
-class Pass(NamedTuple):
+class Epoch(NamedTuple):
     """One pass over some rows."""
 
     seed: int | None  # None keeps their order.
     first_time: bool  # Whether the rows are new to the model, and so add to features' counts.
     cutoff: float = math.inf  # Rows tagged at or above it are left out.
     negatives_kept: float = 1.0
-    warmth: tuple[float, float] = (1.0, COOLEST)  # Multiplies the rates at the start and the end.
+    rate_scale: tuple[float, float] = (
+        1.0,
+        FINAL_RATE_SCALE,
+    )  # Multiplies the rates at the start and the end.
     held: bool = False  # Pass over the validation rows instead.
 
     @staticmethod
-    def of(epoch: int, seed: int, shuffle: bool, **rest: Any) -> "Pass":
+    def of(number: int, seed: int, shuffle: bool, **rest: Any) -> "Epoch":
         """Rates cool during a shuffled epoch. In time order the newest rows deserve no less."""
-        drawn = int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]) >> 1
-        warmth = (1.0, COOLEST if shuffle else 1.0)
-        return Pass(drawn if shuffle else None, epoch == 0, warmth=warmth, **rest)
+        drawn = int(np.random.SeedSequence([seed, number]).generate_state(1)[0]) >> 1
+        rate_scale = (1.0, FINAL_RATE_SCALE if shuffle else 1.0)
+        return Epoch(drawn if shuffle else None, number == 0, rate_scale=rate_scale, **rest)
 
-    def warmth_at(self, share: float) -> float:
-        return float(np.interp(share, (0, 1), self.warmth))
+    def rate_scale_at(self, share: float) -> float:
+        return float(np.interp(share, (0, 1), self.rate_scale))
 
     def order(self, block: Block, window: int) -> NDArray[np.int64]:
         order = np.empty(block.rows, np.int64)
@@ -66,90 +69,120 @@ class Learned(NamedTuple):
         return Learned(self.rows + other.rows, self.loss + other.loss)
 
 
-def lanes_for(design: Design, recipe: Recipe, census: Census, threads: int) -> int:
-    """Lanes learn from scores some dozens of rows old, which only adaptive rates take well."""
-    if not (design.shape.splits and OPTIMIZERS[recipe.optimizer].adaptive):
+def partitions_for(
+    spec: ModelSpec, hyperparameters: Hyperparameters, stats: DatasetStats, threads: int
+) -> int:
+    """Partitions learn from scores some dozens of rows old, which only adaptive rates take well."""
+    if not (spec.shape.splits and OPTIMIZERS[hyperparameters.optimizer].adaptive):
         return 1
-    features = design.schema.dense + census.entries / census.rows
-    work = features * max(1, design.shape.stride / 16) if design.rank else features / 2
-    most = min(threads, MOST_LANES, int(features), int(work // FEATURES_PER_LANE))
-    return max(1, most) if census.rows >= ROWS_FOR_LANES else 1
+    features = spec.schema.dense + stats.entries / stats.rows
+    work = features * max(1, spec.shape.stride / 16) if spec.rank else features / 2
+    most = min(threads, MOST_PARTITIONS, int(features), int(work // FEATURES_PER_PARTITION))
+    return max(1, most) if stats.rows >= ROWS_FOR_PARTITIONS else 1
 
 
 class Learner:
     def __init__(
-        self, table: Table, recipe: Recipe, lanes: int = 1, threads: int = 1, peers: int = 1
+        self,
+        parameters: Parameters,
+        hyperparameters: Hyperparameters,
+        partitions: int = 1,
+        threads: int = 1,
+        peers: int = 1,
     ) -> None:
-        design, shape = table.design, table.design.shape
-        self.table, self.recipe, self.lanes, self.peers = table, recipe, lanes, peers
-        self._kernel = trainer(shape, design.loss, recipe.optimizer, recipe.lasso)
+        spec, shape = parameters.spec, parameters.spec.shape
+        self.parameters, self.hyperparameters, self.partitions, self.peers = (
+            parameters,
+            hyperparameters,
+            partitions,
+            peers,
+        )
+        self._kernel = trainer(shape, spec.loss, hyperparameters.optimizer, hyperparameters.lasso)
         # Each factor is the sum of two of these.
-        noise = np.random.default_rng(recipe.seed).random(NOISE + shape.stride, np.float32) - 0.5
-        noise *= recipe.first_factors * math.sqrt(6)
+        noise = (
+            np.random.default_rng(hyperparameters.seed).random(NOISE + shape.stride, np.float32)
+            - 0.5
+        )
+        noise *= hyperparameters.first_factors * math.sqrt(6)
         factor = np.arange(shape.stride)
-        used = (factor % max(shape.rank, 1) < design.rank) & (factor < shape.rank * shape.groups)
-        self._extras = Extras(table.bias, table.carried, noise, used.astype(np.float32))
-        batch = TEAM_BATCH if lanes > 1 else SOLO_BATCH if shape.message <= 256 else 1
-        ring = 4 * batch if lanes > 1 else batch
+        used = (factor % max(shape.rank, 1) < spec.rank) & (factor < shape.rank * shape.groups)
+        self._extras = Extras(parameters.bias, parameters.carried, noise, used.astype(np.float32))
+        batch = TEAM_BATCH if partitions > 1 else SOLO_BATCH if shape.message <= 256 else 1
+        ring = 4 * batch if partitions > 1 else batch
         self._exchange = Exchange(
-            messages=aligned_zeros(lanes * ring * shape.message, np.float32),
-            terms=aligned_zeros(lanes * ring, np.float32),
-            pulls=aligned_zeros(lanes * (batch + APART) * shape.pulls, np.float32),
-            slopes=aligned_zeros(lanes * ring, np.float32),
-            published=aligned_zeros(lanes * APART, np.int64),
-            losses=aligned_zeros(lanes * APART, np.float64),
-            lanes=lanes,
+            messages=aligned_zeros(partitions * ring * shape.message, np.float32),
+            terms=aligned_zeros(partitions * ring, np.float32),
+            pulls=aligned_zeros(partitions * (batch + APART) * shape.pulls, np.float32),
+            slopes=aligned_zeros(partitions * ring, np.float32),
+            published=aligned_zeros(partitions * APART, np.int64),
+            losses=aligned_zeros(partitions * APART, np.float64),
+            partitions=partitions,
             batch=batch,
-            lag=int(lanes > 1),
+            lag=int(partitions > 1),
             ring=ring,
         )
-        self._team = ThreadPoolExecutor(lanes - 1) if threads >= lanes > 1 else None
+        self._team = ThreadPoolExecutor(partitions - 1) if threads >= partitions > 1 else None
         self._resting, self._next_rest = 0, 1
 
     def learn(
-        self, block: Block, order: NDArray[np.int64], walk: Pass, span: tuple[float, float] = (0, 1)
+        self,
+        block: Block,
+        order: NDArray[np.int64],
+        epoch: Epoch,
+        span: tuple[float, float] = (0, 1),
     ) -> Learned:
         """Learn these rows of the block, which lie in this span of the pass."""
-        design, recipe, exchange = self.table.design, self.recipe, self._exchange
-        start, end = map(walk.warmth_at, span)
-        pace = Pace(
-            rate=recipe.learning_rate,
-            linear_rate=recipe.linear_learning_rate,
-            l2=recipe.l2,
-            linear_l2=recipe.linear_l2,
-            rare_l2=recipe.rare_l2,
-            l1=recipe.l1,
-            group_lasso=recipe.group_lasso,
+        spec, hyperparameters, exchange = self.parameters.spec, self.hyperparameters, self._exchange
+        start, end = map(epoch.rate_scale_at, span)
+        step_parameters = StepParameters(
+            rate=hyperparameters.learning_rate,
+            linear_rate=hyperparameters.linear_learning_rate,
+            l2=hyperparameters.l2,
+            linear_l2=hyperparameters.linear_l2,
+            rare_l2=hyperparameters.rare_l2,
+            l1=hyperparameters.l1,
+            group_lasso=hyperparameters.group_lasso,
             # Zero is a local minimum for the factors: in full from the start, none would leave it.
-            onset=float(self.table.bias[COUNT]) / recipe.epoch_rows,
-            ramp=1 / recipe.epoch_rows,
-            warmth=start,
-            cooling=(start - end) / max(len(order), 1),
-            counting=float(walk.first_time),
+            onset=float(self.parameters.bias[COUNT]) / hyperparameters.epoch_rows,
+            ramp=1 / hyperparameters.epoch_rows,
+            rate_scale=start,
+            decay=(start - end) / max(len(order), 1),
+            counting=float(epoch.first_time),
             peers=float(self.peers),
-            label_shift=design.label_shift,
-            label_scale=1 / design.label_scale,
-            weight_scale=1 / recipe.mean_weight,
-            score_offset=-math.log(walk.negatives_kept),
+            label_shift=spec.label_shift,
+            label_scale=1 / spec.label_scale,
+            weight_scale=1 / hyperparameters.mean_weight,
+            score_offset=-math.log(epoch.negatives_kept),
         )
         exchange.published[:], exchange.losses[:] = 0, 0
-        stages = design.stage_for(block, self.lanes)
-        scratch = aligned_zeros(self.lanes * scratch_size(stages.capacity), np.float32)
-        shared = (self.table.weights, self._extras, design.regions, pace, block, order, len(order))
+        stages = spec.stage_for(block, self.partitions)
+        scratch = aligned_zeros(self.partitions * scratch_size(stages.capacity), np.float32)
+        shared = (
+            self.parameters.weights,
+            self._extras,
+            spec.regions,
+            step_parameters,
+            block,
+            order,
+            len(order),
+        )
 
-        def lanes(first: int, last: int) -> Callable[[], int]:
+        def partitions(first: int, last: int) -> Callable[[], int]:
             return self._kernel.bind(*shared, stages, scratch, exchange, first, last)
 
         if self._team and not self._resting:
-            self._run_together(self._team, [lanes(lane, lane + 1) for lane in range(self.lanes)])
+            self._run_together(
+                self._team,
+                [partitions(partition, partition + 1) for partition in range(self.partitions)],
+            )
         else:
-            lanes(0, self.lanes)()
+            partitions(0, self.partitions)()
             self._resting = max(0, self._resting - 1)
-        self.table.bias[COUNT] += len(order)
+        self.parameters.bias[COUNT] += len(order)
         return Learned(len(order), float(exchange.losses.sum()))
 
     def _run_together(self, team: ThreadPoolExecutor, calls: list[Callable[[], int]]) -> None:
-        """On a busy machine lanes wait for each other, so one thread takes over for a while.
+        """On a busy machine partitions wait for each other, so one thread takes over for a while.
 
         That changes the speed, and not one bit of the result.
         """

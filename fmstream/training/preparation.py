@@ -9,23 +9,28 @@ import numpy as np
 
 from fmstream.config import Settings, flag_of
 from fmstream.errors import DataError, UsageError
-from fmstream.features.planning import ROLE_SETTINGS, plan
-from fmstream.kernels.blocks import TAG
-from fmstream.model.design import Design
-from fmstream.model.metrics import loss_name
-from fmstream.model.saved import SavedModel
+from fmstream.features.infer.planning import ROLE_SETTINGS, plan
+from fmstream.kernels.blocks import SPLIT_KEY
 from fmstream.progress import Progress, log
+from fmstream.scoring.metrics import loss_name
 from fmstream.sources.batch import key_of
 from fmstream.sources.dataset import PERIOD, Dataset
-from fmstream.training import search
-from fmstream.training.census import Census
+from fmstream.state.saved import SavedModel
+from fmstream.state.spec import ModelSpec
+from fmstream.training.data.stats import DatasetStats
 from fmstream.training.engine import Engine
+from fmstream.training.hyperparameters import (
+    Hyperparameters,
+    default_hyperparameters,
+    fresh_parameters,
+    true_mean,
+)
 from fmstream.training.leaks import leak_warnings
-from fmstream.training.learner import Pass, lanes_for
-from fmstream.training.recipe import Recipe, default_recipe, fresh_table, true_mean
-from fmstream.training.run import REFIT_WORK, Plan, negatives_kept
-from fmstream.training.sizing import collision_shares, designed, distinct_features, outline
-from fmstream.training.trials import Bench, referee
+from fmstream.training.learner import Epoch, partitions_for
+from fmstream.training.sizing import collision_shares, distinct_features, outline, with_regions
+from fmstream.training.trainer import REFIT_WORK, Plan, negatives_kept
+from fmstream.training.tuning import search
+from fmstream.training.tuning.trials import TuningSet, role_selector
 
 HOLDOUT_SHARE, MOST_HELD, FEWEST_HELD = 0.1, 200_000, 30
 REFIT_SHARE = 0.25  # Small data needs more rows to judge by, and gets them back in the refit.
@@ -33,17 +38,17 @@ MOST_EPOCHS, UNVALIDATED_EPOCHS = 50, 3
 LEAK_ROWS = 8000
 
 
-def outline_for(dataset: Dataset, settings: Settings, progress: Progress) -> Design:
+def outline_for(dataset: Dataset, settings: Settings, progress: Progress) -> ModelSpec:
     with progress.phase("choosing roles"):
-        return outline(plan(dataset, settings, referee(settings, dataset.threads)), settings)
+        return outline(plan(dataset, settings, role_selector(settings, dataset.threads)), settings)
 
 
-def inherited(model: SavedModel, settings: Settings, remedy: str) -> Design:
+def inherited(model: SavedModel, settings: Settings, remedy: str) -> ModelSpec:
     """The design of a model that training goes on from. Settings may not contradict it."""
-    design, defaults = model.design, Settings()
-    schema, target = design.schema, design.schema.target
-    fixed = {"label": target.label, "model": design.model, "loss": design.loss, "bits": design.bits}
-    fixed |= {"rank": design.rank} if design.rank else {}
+    spec, defaults = model.spec, Settings()
+    schema, target = spec.schema, spec.schema.target
+    fixed = {"label": target.label, "model": spec.model, "loss": spec.loss, "bits": spec.bits}
+    fixed |= {"rank": spec.rank} if spec.rank else {}
     for name, value in fixed.items():
         given = getattr(settings, name)
         if given != getattr(defaults, name) and key_of(str(given)) != key_of(str(value)):
@@ -59,120 +64,122 @@ def inherited(model: SavedModel, settings: Settings, remedy: str) -> Design:
         changes |= {"positive": settings.positive, "negative": None}
     if target.time == PERIOD and not settings.time:
         changes["time"] = None
-    return dataclasses.replace(design, schema=schema.with_target(**changes))
+    return dataclasses.replace(spec, schema=schema.with_target(**changes))
 
 
-def surveyed(engine: Engine, dataset: Dataset, progress: Progress) -> Census:
+def scanned(engine: Engine, dataset: Dataset, progress: Progress) -> DatasetStats:
     with progress.phase("reading", dataset.estimated_rows):
-        census = engine.survey()
-    if not census.rows:
+        stats = engine.scan()
+    if not stats.rows:
         raise DataError(f"{dataset.first.name} has no rows with a weight above zero.")
-    return census
+    return stats
 
 
-def table_notes(design: Design, counts: np.ndarray) -> dict[str, Any]:
+def table_notes(spec: ModelSpec, counts: np.ndarray) -> dict[str, Any]:
     """`counts` has the distinct features of each region."""
-    shares = collision_shares(design, counts)
-    names = [field.name for field in design.schema.fields] + ["(pairs)"] * design.shape.pairs
-    counted = counts * (np.array(design.sizes) > 1)
+    shares = collision_shares(spec, counts)
+    names = [field.name for field in spec.schema.fields] + ["(pairs)"] * spec.shape.pairs
+    counted = counts * (np.array(spec.sizes) > 1)
     return {
-        "bits": design.bits,
-        "memory": design.slots * design.slot_size,
+        "bits": spec.bits,
+        "memory": spec.slots * spec.slot_size,
         "distinct": round(counted.sum()),
         "collisions": round(float(shares @ counted / max(counted.sum(), 1)), 4),
         "fields": [
             {"field": name, "distinct": round(count), "slots": size, "collisions": round(share, 4)}
             for name, count, size, share in zip(
-                names, counts.tolist(), design.sizes, shares.tolist(), strict=True
+                names, counts.tolist(), spec.sizes, shares.tolist(), strict=True
             )
         ],
     }
 
 
 def holdout_cutoff(
-    census: Census, share: float | None, usual: float = HOLDOUT_SHARE
+    stats: DatasetStats, share: float | None, usual: float = HOLDOUT_SHARE
 ) -> float | None:
     """None if no rows are held out: none were asked for, or there are too few to judge by."""
     if share is None:
-        share = min(usual, MOST_HELD / census.rows)
-    cutoff = census.cutoff(share)
-    held = np.count_nonzero(census.tags >= cutoff)
-    return cutoff if held * census.tag_step >= FEWEST_HELD and held < len(census.tags) else None
+        share = min(usual, MOST_HELD / stats.rows)
+    cutoff = stats.cutoff(share)
+    held = np.count_nonzero(stats.split_keys >= cutoff)
+    return cutoff if held * stats.key_step >= FEWEST_HELD and held < len(stats.split_keys) else None
 
 
-def make_bench(
+def make_tuning_set(
     engine: Engine,
-    design: Design,
-    census: Census,
+    spec: ModelSpec,
+    stats: DatasetStats,
     settings: Settings,
     cutoff: float | None,
     held: int,
     epochs: int,
-) -> Bench | None:
+) -> TuningSet | None:
     """A bounded sample to try recipes on. Without validation rows it sets its own aside."""
-    rows, kept = search.sample_rows(design, census, settings), negatives_kept(settings)
+    rows, kept = search.sample_rows(spec, stats, settings), negatives_kept(settings)
     train = engine.sample(rows)
     if held:
         valid = engine.sample(max(rows // 3, 1000), held=True)
-        train = train if cutoff is None else train.where(train.column(TAG) < cutoff)
-    elif (own := holdout_cutoff(census, 0.2)) is not None:
-        newest = train.column(TAG) >= own
+        train = train if cutoff is None else train.where(train.column(SPLIT_KEY) < cutoff)
+    elif (own := holdout_cutoff(stats, 0.2)) is not None:
+        newest = train.column(SPLIT_KEY) >= own
         train, valid, kept = train.where(~newest), train.where(newest), (kept[0], kept[0])
     else:
         return None
     if not (train.rows and valid.rows):
         return None
-    mean = true_mean(census, kept[0])
-    return Bench(design, train, valid, mean, epochs, held > 0, not settings.no_shuffle, kept)
+    mean = true_mean(stats, kept[0])
+    return TuningSet(spec, train, valid, mean, epochs, held > 0, not settings.no_shuffle, kept)
 
 
-def tuned_recipe(
-    bench: Callable[[], Bench | None],
-    start: Recipe,
-    design: Design,
-    census: Census,
+def tuned_hyperparameters(
+    tuning_set: Callable[[], TuningSet | None],
+    start: Hyperparameters,
+    spec: ModelSpec,
+    stats: DatasetStats,
     settings: Settings,
     threads: int,
     progress: Progress,
 ) -> search.Found:
     with progress.phase("searching"):
-        if search.free_names(design, settings) and (rows := bench()):
-            return search.search(rows, start, census, settings, threads, progress)
+        if search.free_names(spec, settings) and (rows := tuning_set()):
+            return search.search(rows, start, stats, settings, threads, progress)
     return search.Found(start, 0)
 
 
 def _linear_baseline(
     engine: Engine,
-    bench: Bench | None,
-    design: Design,
-    census: Census,
+    tuning_set: TuningSet | None,
+    spec: ModelSpec,
+    stats: DatasetStats,
     settings: Settings,
     cutoff: float | None,
 ) -> float | None:
     """The validation loss of the same features without factors, at default rates."""
-    if design.model == "linear" or bench is None:
+    if spec.model == "linear" or tuning_set is None:
         return None
-    sizes = design.sizes[: len(design.schema.fields)]
-    linear = dataclasses.replace(
-        design, model="linear", rank=0, sizes=sizes, groups=(), meetings=()
-    )
-    recipe = default_recipe(linear, census, Settings(seed=settings.seed))
-    if census.rows <= search.sample_rows(design, census, settings):
-        loss = dataclasses.replace(bench, design=linear, epochs=MOST_EPOCHS).trial(recipe).loss
+    sizes = spec.sizes[: len(spec.schema.fields)]
+    linear = dataclasses.replace(spec, model="linear", rank=0, sizes=sizes, groups=(), meetings=())
+    hyperparameters = default_hyperparameters(linear, stats, Settings(seed=settings.seed))
+    if stats.rows <= search.sample_rows(spec, stats, settings):
+        loss = (
+            dataclasses.replace(tuning_set, spec=linear, epochs=MOST_EPOCHS)
+            .trial(hyperparameters)
+            .loss
+        )
     else:
         kept = negatives_kept(settings)
         cut = math.inf if cutoff is None else cutoff
-        engine.load(fresh_table(linear, recipe, bench.mean), recipe, 1)
+        engine.load(fresh_parameters(linear, hyperparameters, tuning_set.mean), hyperparameters, 1)
         for _ in engine.steps(
-            Pass.of(0, settings.seed, bench.shuffle, cutoff=cut, negatives_kept=kept[0])
+            Epoch.of(0, settings.seed, tuning_set.shuffle, cutoff=cut, negatives_kept=kept[0])
         ):
             pass
-        loss = engine.validate(kept[1]).summary()[loss_name(design.binary)]
+        loss = engine.validate(kept[1]).summary()[loss_name(spec.binary)]
     return loss if math.isfinite(loss) else None
 
 
-def _validation_rows_are(design: Design, settings: Settings) -> str:
-    time = design.schema.target.time
+def _validation_rows_are(spec: ModelSpec, settings: Settings) -> str:
+    time = spec.schema.target.time
     if settings.valid:
         return "given by --valid"
     return f"the newest by {time.strip('()')}" if time else "drawn at random"
@@ -181,60 +188,64 @@ def _validation_rows_are(design: Design, settings: Settings) -> str:
 def prepare(
     engine: Engine,
     dataset: Dataset,
-    design: Design,
+    spec: ModelSpec,
     settings: Settings,
     parent: SavedModel | None,
     progress: Progress,
-) -> tuple[Design, Plan]:
-    census = surveyed(engine, dataset, progress)
-    design = design if parent else designed(design, census, settings)
-    epoch_work = census.rows * search.work_per_row(design, census)
+) -> tuple[ModelSpec, Plan]:
+    stats = scanned(engine, dataset, progress)
+    spec = spec if parent else with_regions(spec, stats, settings)
+    epoch_work = stats.rows * search.work_per_row(spec, stats)
     usual = REFIT_SHARE if epoch_work <= REFIT_WORK else HOLDOUT_SHARE
-    cutoff = None if settings.valid else holdout_cutoff(census, settings.holdout, usual)
+    cutoff = None if settings.valid else holdout_cutoff(stats, settings.holdout, usual)
     with progress.phase("validation"):
         held = engine.hold_out(cutoff or 0.0) if settings.valid or cutoff is not None else 0
     if settings.valid and not held:
         raise DataError(f"--valid {' '.join(settings.valid)} has no rows.")
     if not held and settings.holdout != 0:
-        log.info(f"{census.rows:,} rows are too few to validate on; all of them are learned.")
+        log.info(f"{stats.rows:,} rows are too few to validate on; all of them are learned.")
     epochs = settings.epochs or (MOST_EPOCHS if held else UNVALIDATED_EPOCHS)
-    benches: list[Bench | None] = []
+    benches: list[TuningSet | None] = []
 
-    def bench() -> Bench | None:
-        benches[:] = benches or [make_bench(engine, design, census, settings, cutoff, held, epochs)]
+    def tuning_set() -> TuningSet | None:
+        benches[:] = benches or [
+            make_tuning_set(engine, spec, stats, settings, cutoff, held, epochs)
+        ]
         return benches[0]
 
     if parent:
         found = search.Found(
-            Recipe(**parent.file.about["training"]["recipe"]).following(settings), 0
+            Hyperparameters(**parent.file.about["training"]["recipe"]).following(settings), 0
         )
     else:
-        start = default_recipe(design, census, settings)
-        found = tuned_recipe(bench, start, design, census, settings, dataset.threads, progress)
+        start = default_hyperparameters(spec, stats, settings)
+        found = tuned_hyperparameters(
+            tuning_set, start, spec, stats, settings, dataset.threads, progress
+        )
     with progress.phase("baseline"):
         linear = (
-            _linear_baseline(engine, bench(), design, census, settings, cutoff) if held else None
+            _linear_baseline(engine, tuning_set(), spec, stats, settings, cutoff) if held else None
         )
-    warnings = leak_warnings(design, engine.sample(LEAK_ROWS))
+    warnings = leak_warnings(spec, engine.sample(LEAK_ROWS))
     for warning in warnings:
         log.warning(warning)
     notes = {
-        "validation_rows_are": _validation_rows_are(design, settings),
+        "validation_rows_are": _validation_rows_are(spec, settings),
         "linear_baseline": linear,
-        "skipped_rows": census.skipped,
+        "skipped_rows": stats.skipped,
         "trials": found.trials,
-        "table": table_notes(design, distinct_features(design, census)),
+        "table": table_notes(spec, distinct_features(spec, stats)),
         "warnings": warnings,
     }
-    return design, Plan(
-        recipe=found.recipe,
+    return spec, Plan(
+        hyperparameters=found.hyperparameters,
         epochs=epochs,
-        rows=census.rows,
+        rows=stats.rows,
         validation_rows=held,
         cutoff=cutoff,
-        mean=true_mean(census, negatives_kept(settings)[0]),
-        lanes=lanes_for(design, found.recipe, census, engine.threads),
+        mean=true_mean(stats, negatives_kept(settings)[0]),
+        partitions=partitions_for(spec, found.hyperparameters, stats, engine.threads),
         epoch_work=epoch_work,
-        seals=engine.seals,
+        spill_checksums=engine.spill_checksums,
         notes=notes,
     )

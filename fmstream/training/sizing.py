@@ -1,4 +1,4 @@
-"""From settings and a census to a Design: the table's size, its regions, and the groups."""
+"""From settings and a census to a ModelSpec: the table's size, its regions, and the groups."""
 
 import dataclasses
 import fnmatch
@@ -14,11 +14,11 @@ from fmstream.features.kinds import CLOCK_EDGES
 from fmstream.features.schema import Schema
 from fmstream.kernels.hashing import BIN_SHIFT
 from fmstream.kernels.optimizers import OPTIMIZERS
-from fmstream.model.design import Design
-from fmstream.model.table import check_memory, table_size
 from fmstream.sources.batch import key_of
+from fmstream.state.parameters import check_memory, table_size
+from fmstream.state.spec import ModelSpec
 from fmstream.system import usable_memory
-from fmstream.training.census import Census
+from fmstream.training.data.stats import DatasetStats
 
 FEWEST_BITS, MOST_BITS = 18, 31
 FULLEST = 0.05
@@ -39,7 +39,7 @@ def _copies(settings: Settings) -> int:
     return 1 + (settings.workers or 0)
 
 
-def outline(schema: Schema, settings: Settings) -> Design:
+def outline(schema: Schema, settings: Settings) -> ModelSpec:
     """The design without its regions. Refuses at once what could never be allocated."""
     fields, model = len(schema.fields), settings.model
     if model in ("ffm", "fwfm") and fields > MOST_PAIRED_FIELDS:
@@ -49,13 +49,13 @@ def outline(schema: Schema, settings: Settings) -> Design:
     default_rank = 4 if model == "ffm" and fields > 8 else 16
     rank = 0 if model in ("linear", "poly2") else settings.rank or default_rank
     bits = settings.bits or FEWEST_BITS
-    design = Design(
+    spec = ModelSpec(
         schema, model, settings.loss, rank, bits, (1 << bits,), *_groups(schema, settings)
     )
     copies = _copies(settings)
     what = f"A table of 2^{bits} slots at rank {rank}" + f", in {copies} processes," * (copies > 1)
-    check_memory(copies * table_size(design, carries(settings)), what)
-    return design
+    check_memory(copies * table_size(spec, carries(settings)), what)
+    return spec
 
 
 def _groups(
@@ -63,10 +63,10 @@ def _groups(
 ) -> tuple[tuple[int, ...], tuple[tuple[int, int], ...]]:
     if not settings.group:
         return (), ()
-    names = sorted({spec.partition("=")[0].strip() for spec in settings.group})
+    names = sorted({given.partition("=")[0].strip() for given in settings.group})
     group_of: dict[int, int] = {}
-    for spec in settings.group:
-        name, _, patterns = spec.partition("=")
+    for given in settings.group:
+        name, _, patterns = given.partition("=")
         group = names.index(name.strip())
         for pattern in map(key_of, patterns.split(",")):
             titles = [key_of(f.name) if f.kind == "cross" else f.key for f in schema.fields]
@@ -75,62 +75,60 @@ def _groups(
             ]
             if not matched:
                 raise UsageError(
-                    f"--group {spec}: no feature column '{pattern}'.{nearest(pattern, titles)}"
+                    f"--group {given}: no feature column '{pattern}'.{nearest(pattern, titles)}"
                 )
             for field in matched:
                 if group_of.setdefault(field, group) != group:
                     raise UsageError(f"--group: '{titles[field]}' is in two groups.")
     meetings = [] if settings.meet else list(itertools.combinations(range(len(names)), 2))
-    for spec in settings.meet:
-        sides = [side.strip() for side in spec.split(":")]
+    for given in settings.meet:
+        sides = [side.strip() for side in given.split(":")]
         if len(sides) != 2 or not set(sides) <= set(names):
-            raise UsageError(f"--meet {spec}: name two of the groups {', '.join(names)}, as A:B.")
+            raise UsageError(f"--meet {given}: name two of the groups {', '.join(names)}, as A:B.")
         meetings.append((names.index(sides[0]), names.index(sides[1])))
     # Fields in no group share a last one, which meets nothing.
     groups = tuple(group_of.get(field, len(names)) for field in range(len(schema.fields)))
     return groups, tuple(sorted(meetings or [(0, 0)]))
 
 
-def distinct_features(design: Design, census: Census) -> NDArray[np.float64]:
+def distinct_features(spec: ModelSpec, stats: DatasetStats) -> NDArray[np.float64]:
     """How many features each region must hold."""
-    fields = design.schema.fields
+    fields = spec.schema.fields
     most_bins = [len(CLOCK_EDGES.get(field.kind, field.edges)) + 2 for field in fields]
-    counts = np.where([field.hashed for field in fields], census.distinct, most_bins)
+    counts = np.where([field.hashed for field in fields], stats.distinct, most_bins)
     counts[[field.kind == "value" for field in fields]] = 1
-    if design.shape.pairs:
+    if spec.shape.pairs:
         # A pair of fields has no more distinct pairs than the rows hold.
-        per_row = np.array([1 if f.dense else max(1, census.entries / census.rows) for f in fields])
-        pairs = np.minimum(np.outer(counts, counts), np.outer(per_row, per_row) * census.rows)
+        per_row = np.array([1 if f.dense else max(1, stats.entries / stats.rows) for f in fields])
+        pairs = np.minimum(np.outer(counts, counts), np.outer(per_row, per_row) * stats.rows)
         counts = np.append(counts, np.triu(pairs, 1).sum() + pairs.diagonal() @ (per_row > 1) / 2)
     return counts
 
 
-def designed(design: Design, census: Census, settings: Settings) -> Design:
+def with_regions(spec: ModelSpec, stats: DatasetStats, settings: Settings) -> ModelSpec:
     """Give each field its region."""
     growing = settings.room_to_grow
-    schema, counts = design.schema, distinct_features(design, census)
+    schema, counts = spec.schema, distinct_features(spec, stats)
     fixed = np.zeros(len(counts), np.int64)
     reasons = {}
     for number, field in enumerate(schema.fields):
         if not field.hashed:
             fixed[number] = 1 if field.kind == "value" else BIN_SLOTS
         elif (
-            field.dense
-            and not growing
-            and counts[number] > UNIQUE_SHARE * census.rows > UNIQUE_ROWS
+            field.dense and not growing and counts[number] > UNIQUE_SHARE * stats.rows > UNIQUE_ROWS
         ):
             # Ids that never recur can only be memorised. In one slot they are harmless.
             fixed[number] = 1
             reasons[field.name] = "; its ids hardly recur, so they share one slot"
     wanted = np.where(fixed, 0, counts)
-    bits = settings.bits or _fitting_bits(design, wanted.sum(), fixed.sum(), settings)
+    bits = settings.bits or _fitting_bits(spec, wanted.sum(), fixed.sum(), settings)
     sizes = _regions(1 << bits, fixed, wanted + (GROWN_FLOOR if growing else 1))
     roles = [
         dataclasses.replace(r, reason=r.reason + reasons.get(r.column, "")) for r in schema.roles
     ]
-    shift, scale = (0.0, 1.0) if design.binary else (census.mean, census.variance**0.5 or 1.0)
+    shift, scale = (0.0, 1.0) if spec.binary else (stats.mean, stats.variance**0.5 or 1.0)
     return dataclasses.replace(
-        design,
+        spec,
         schema=dataclasses.replace(schema, roles=tuple(roles)),
         bits=bits,
         sizes=sizes,
@@ -139,9 +137,9 @@ def designed(design: Design, census: Census, settings: Settings) -> Design:
     )
 
 
-def _fitting_bits(design: Design, hashed: float, fixed: int, settings: Settings) -> int:
+def _fitting_bits(spec: ModelSpec, hashed: float, fixed: int, settings: Settings) -> int:
     growth, fewest = (GROWTH, GROWN_BITS) if settings.room_to_grow else (1, FEWEST_BITS)
-    slot_size = table_size(design, carries(settings)) // design.slots
+    slot_size = table_size(spec, carries(settings)) // spec.slots
     affordable = int(math.log2(MEMORY_SHARE * usable_memory() / slot_size / _copies(settings)))
     roomy = max(fewest, math.ceil(math.log2(growth * hashed / FULLEST + fixed + 1)))
     return max(FEWEST_BITS, min(roomy, affordable, MOST_BITS))
@@ -165,8 +163,8 @@ def _regions(slots: int, fixed: NDArray[np.int64], wanted: NDArray[np.float64]) 
     return tuple(sizes.tolist())
 
 
-def collision_shares(design: Design, counts: NDArray[np.float64]) -> NDArray[np.float64]:
+def collision_shares(spec: ModelSpec, counts: NDArray[np.float64]) -> NDArray[np.float64]:
     """The expected share of each region's features that share their slot with another."""
-    hashed = [field.hashed for field in design.schema.fields] + [True] * design.shape.pairs
-    shares: NDArray[np.float64] = -np.expm1(-np.maximum(counts - 1, 0) / design.sizes) * hashed
+    hashed = [field.hashed for field in spec.schema.fields] + [True] * spec.shape.pairs
+    shares: NDArray[np.float64] = -np.expm1(-np.maximum(counts - 1, 0) / spec.sizes) * hashed
     return shares

@@ -12,9 +12,9 @@ import numpy as np
 from harness import HEADLINE, ROWS, Bench, print_table
 
 import fmstream
-from fmstream.training.cluster import connection, merging
-from fmstream.training.cluster.crew import Crew
-from fmstream.training.cluster.engine import ClusterEngine, _merged
+from fmstream.distributed import connection, merging
+from fmstream.distributed.engine import ClusterEngine, _merged
+from fmstream.distributed.pool import WorkerPool
 from fmstream.training.learner import Learner
 
 
@@ -57,31 +57,31 @@ def merges(bench: Bench) -> None:
     settings: dict[str, Any] = {"label": "label", "no_tune": True, "holdout": 0, "threads": 1}
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
     rounds: list[tuple[Any, ...]] = []
-    ask_shards, run, whole_round = Crew.ask_shards, Crew.run, ClusterEngine._round
+    ask_shards, run, whole_round = WorkerPool.ask_shards, WorkerPool.run, ClusterEngine._round
     merged: list[Any] = []
     learned_at = [0.0]
 
-    def learn_first(crew: Crew, *arguments: Any, **named: Any) -> list[Any]:
-        futures = ask_shards(crew, *arguments, **named)
-        crew.gather([run(crew, w, bool, f) for w, f in zip(crew.holders, futures, strict=True)])
+    def learn_first(pool: WorkerPool, *arguments: Any, **named: Any) -> list[Any]:
+        futures = ask_shards(pool, *arguments, **named)
+        pool.gather([run(pool, w, bool, f) for w, f in zip(pool.holders, futures, strict=True)])
         learned_at[0] = time.perf_counter()
         return futures
 
-    def noting(crew: Crew, worker: str, function: Any, *inputs: Any, **options: Any) -> Any:
-        future = run(crew, worker, function, *inputs, **options)
+    def noting(pool: WorkerPool, worker: str, function: Any, *inputs: Any, **options: Any) -> Any:
+        future = run(pool, worker, function, *inputs, **options)
         merged.extend([(worker, future)] * (function is _merged))
         return future
 
     def timed_round(engine: ClusterEngine, *arguments: Any) -> Any:
         started, learned = time.perf_counter(), whole_round(engine, *arguments)
-        seconds, crew = time.perf_counter() - learned_at[0], engine._crew
-        slots, size = np.sum(crew.gather([run(crew, w, _size, f) for w, f in merged]), axis=0)
+        seconds, pool = time.perf_counter() - learned_at[0], engine._pool
+        slots, size = np.sum(pool.gather([run(pool, w, _size, f) for w, f in merged]), axis=0)
         rounds.append((learned.rows, int(slots), size / 1e6, learned_at[0] - started, seconds))
         merged.clear()
         return learned
 
     with (
-        mock.patch.multiple(Crew, ask_shards=learn_first, run=noting),
+        mock.patch.multiple(WorkerPool, ask_shards=learn_first, run=noting),
         mock.patch.object(ClusterEngine, "_round", timed_round),
     ):
         fmstream.train(bench.log(10 * ROWS), workers=2, bits=24, epochs=2, **settings)
@@ -95,7 +95,7 @@ def merges(bench: Bench) -> None:
                 connection.check_versions if name == "Ours" else lambda c, w: c.run(_plain_steps)
             )
             with (
-                mock.patch("fmstream.training.cluster.engine.merge", rule),
+                mock.patch("fmstream.distributed.engine.merge", rule),
                 mock.patch.object(connection, "check_versions", start),
             ):
                 try:

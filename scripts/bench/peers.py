@@ -23,15 +23,15 @@ def slots_of(model: Path, data: Path) -> Iterator[tuple[Any, list[Any]]]:
     from fmstream.config import Reading
     from fmstream.features.encoder import Audit, encode_all
     from fmstream.kernels.blocks import HEADER, LABEL
-    from fmstream.model.prediction import request_of
-    from fmstream.model.saved import SavedModel
+    from fmstream.scoring.batch import request_of
     from fmstream.sources.inputs import open_data
+    from fmstream.state.saved import SavedModel
 
-    design = SavedModel(model).design
-    with open_data(data, request_of(design.schema, Reading())) as dataset:
-        for block in encode_all(dataset, design.schema, True, Audit(0), lambda e: e.block):
+    spec = SavedModel(model).spec
+    with open_data(data, request_of(spec.schema, Reading())) as dataset:
+        for block in encode_all(dataset, spec.schema, True, Audit(0), lambda e: e.block):
             codes = block.records[:, HEADER:].T
-            yield block.column(LABEL), [design.slots_of(*field) for field in enumerate(codes)]
+            yield block.column(LABEL), [spec.slots_of(*field) for field in enumerate(codes)]
 
 
 def write_text(path: Path, form: str, labels: Any, columns: list[Any], binary: bool) -> None:
@@ -59,7 +59,7 @@ def loss_of(scores: Path, labels: Any, binary: bool) -> float:
     """Of a peer's file of scores, by the formula that fmstream is judged by."""
     import numpy as np
 
-    from fmstream.model.metrics import Scored
+    from fmstream.scoring.metrics import Scored
 
     return Scored(np.loadtxt(scores), labels, np.ones(len(labels))).loss(binary)
 

@@ -1,0 +1,173 @@
+"""One shard's part in a round: learn some rows, report the changes, and undo them.
+
+A round leaves the table as it was. It can so be repeated, on any worker, with the same result.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fmstream.distributed.merging import MOST_PULL, Changes, Floats32
+from fmstream.kernels.blocks import Block
+from fmstream.kernels.changes import undo_rows, visitor
+from fmstream.kernels.optimizers import (
+    COUNT,
+    FACTOR_FLOOR,
+    FACTOR_SUM,
+    LINEAR,
+    LINEAR_FLOOR,
+    LINEAR_SUM,
+    OPTIMIZERS,
+    stand_ins,
+)
+from fmstream.kernels.runtime.memory import aligned_zeros
+from fmstream.state.parameters import Parameters
+from fmstream.training.data.rows import Rows
+from fmstream.training.engine import ordered_windows
+from fmstream.training.hyperparameters import Hyperparameters
+from fmstream.training.learner import Epoch, Learned, Learner
+
+Span = tuple[float, float]  # Shares of a pass.
+
+FIRST_ROUND, GROWTH, LONGEST_ROUND = 2000, 1.5, 5_000_000  # Rows of one shard.
+FACTOR_CURVATURE = 4  # Along a vector's gradient, against the mean of its factors'.
+
+
+def schedule(rows: int, shards: int, first_time: bool) -> list[Span]:
+    """The rounds of a pass. They start short where rows are new and weights move fast."""
+    each = max(rows / shards, 1)
+    # More shards drift further apart in a round, and so need more of them.
+    fewest = min(max(4, shards**2 // 2), 32) if shards > 1 else 1
+    longest = min(LONGEST_ROUND / each, 1 / fewest)
+    ends, length = [0.0], FIRST_ROUND / each if first_time and shards > 1 else longest
+    while ends[-1] < 1:
+        ends.append(ends[-1] + min(length, longest))
+        length *= GROWTH
+    return list(itertools.pairwise(end / ends[-1] for end in ends))
+
+
+def per_slot(parameters: Parameters) -> list[Floats32]:
+    return [parameters.heads, parameters.factors, parameters.carried]
+
+
+def shared(parameters: Parameters) -> list[Floats32]:
+    """The weights outside the slots, laid out as one more slot."""
+    return [parameters.bias[None], parameters.meets[None], np.empty((1, 0), np.float32)]
+
+
+class Cursor:
+    """A place in a pass over a shard. Rounds end within windows, and go on from there."""
+
+    def __init__(
+        self, rows: Rows, epoch: Epoch, start: float, learner: Learner, threads: int
+    ) -> None:
+        self.epoch, self.place, self._count = epoch, start, rows.window_count
+        first = math.floor(start * self._count)
+        self._windows = ordered_windows(rows, epoch, first, learner.partitions, threads)
+        self._window = next(self._windows, None)
+
+    def up_to(self, stop: float) -> Iterator[tuple[Block, np.ndarray, Span]]:
+        start, self.place = self.place, stop
+        while self._window:
+            number, block, order = self._window
+            low, high = (min(max(end * self._count - number, 0), 1) for end in (start, stop))
+            span = ((number + low) / self._count, (number + high) / self._count)
+            yield block, order[int(low * len(order)) : int(high * len(order))], span
+            if high < 1:
+                return
+            self._window = next(self._windows, None)
+
+
+@dataclass
+class Round:
+    learned: Learned
+    parts: list[Changes]  # One for each merging worker.
+    outside: Changes  # Of the weights outside the slots.
+
+    def only(self, part: int) -> "Round":
+        return Round(self.learned, [self.parts[part]], self.outside)
+
+
+def _pulls(
+    heads: Floats32, gains: Floats32, visits: np.ndarray, hyperparameters: Hyperparameters
+) -> Floats32:
+    """Step size times curvature. Squared gradients stand in for the curvature of the loss."""
+    count, pulls = np.maximum(heads[:, COUNT] + gains[:, COUNT], 1), []
+    for column, times, floor, rate, l2 in (
+        (
+            LINEAR_SUM,
+            1,
+            LINEAR_FLOOR,
+            hyperparameters.linear_learning_rate,
+            hyperparameters.linear_l2,
+        ),
+        (
+            FACTOR_SUM,
+            FACTOR_CURVATURE,
+            FACTOR_FLOOR,
+            hyperparameters.learning_rate,
+            hyperparameters.l2,
+        ),
+    ):
+        penalty = l2 / np.sqrt(count) + hyperparameters.rare_l2 / count
+        curvature = times * gains[:, column] + visits * penalty
+        if OPTIMIZERS[hyperparameters.optimizer].adaptive:
+            curvature /= np.sqrt(heads[:, column] + gains[:, column] + floor)
+        pulls.append(rate * curvature)
+    return np.stack(pulls, axis=1, dtype=np.float32)
+
+
+class RoundLearner:
+    def __init__(self, learner: Learner) -> None:
+        self.learner, self._parameters = learner, learner.parameters
+        self._visits = aligned_zeros(self._parameters.spec.slots, np.uint8)
+
+    def _first_visited(self, block: Block, order: np.ndarray) -> np.ndarray:
+        spec = self._parameters.spec
+        stage = spec.stage_for(block)
+        most = len(order) * stage.capacity if spec.shape.pairs else block.size // 4
+        fresh = np.empty(min(most, spec.slots) + 1, np.uint32)
+        rows = (block, order, len(order), stage, self._visits, fresh)
+        return fresh[: visitor(spec.shape)(self._parameters.weights, spec.regions, *rows)]
+
+    def _undone(self, arrays: list[Floats32], earlier: list[Changes], rate_scale: float) -> Changes:
+        """Turn copies of the earlier values into the changes since, and put them back."""
+        slots = np.concatenate([copy.slots for copy in earlier])
+        values = [
+            np.concatenate(copies) for copies in zip(*(c.values for c in earlier), strict=True)
+        ]
+        heads = values[0].copy()
+        for array, copy in zip(arrays, values, strict=True):
+            undo_rows(array, array.shape[1], slots, len(slots), copy)
+        pulls = _pulls(heads, values[0], self._visits[slots], self.learner.hyperparameters)
+        pulls *= rate_scale
+        if self.learner.hyperparameters.lasso:  # What every shard sets to zero must stay zero.
+            pulls[heads[:, LINEAR] == -values[0][:, LINEAR], 0] = MOST_PULL
+            pulls[(arrays[1][slots] == -values[1]).all(axis=1), 1] = MOST_PULL
+        self._visits[slots] = 0
+        boosts = stand_ins(heads[:, COUNT] + values[0][:, COUNT] / 2, self.learner.peers)
+        return Changes(slots, values, pulls, boosts)
+
+    def learn(self, cursor: Cursor, stop: float, parts: int) -> Round:
+        """Slots go to the parts in turn, which shares out the work of merging evenly."""
+        arrays, total = per_slot(self._parameters), Learned()
+        rate_scale = cursor.epoch.rate_scale_at((cursor.place + stop) / 2)
+
+        def copied(slots: np.ndarray, sources: list[Floats32]) -> Changes:
+            return Changes(slots, [source.take(slots, axis=0) for source in sources])
+
+        outside = copied(np.zeros(1, np.uint32), shared(self._parameters))
+        earlier = [[copied(np.empty(0, np.uint32), arrays)] for _ in range(parts)]
+        for block, order, span in cursor.up_to(stop):
+            fresh = self._first_visited(block, order)
+            owners = fresh % parts
+            for part, copies in enumerate(earlier):
+                copies.append(copied(fresh.compress(owners == part), arrays))
+            total = total.plus(self.learner.learn(block, order, cursor.epoch, span))
+        changes = [self._undone(arrays, copies, rate_scale) for copies in earlier]
+        outside = self._undone(shared(self._parameters), [outside], rate_scale)
+        outside.pulls = np.full((1, 2), MOST_PULL, np.float32)  # Every row moves these.
+        return Round(total, changes, outside)

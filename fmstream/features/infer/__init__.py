@@ -1,0 +1,1 @@
+"""Choose each column's role and bins."""

@@ -1,0 +1,213 @@
+"""From a dataset and the user's settings to a Schema."""
+
+import dataclasses
+import fnmatch
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fmstream.config import Settings, flag_of
+from fmstream.errors import DataError, UsageError, nearest
+from fmstream.features.cells import WrongTypeError, overlook
+from fmstream.features.encoder import encode
+from fmstream.features.infer.roles import Choice, ColumnSample, choose, fields_of
+from fmstream.features.labels import label_words, row_times
+from fmstream.features.schema import Field, Role, Schema, Target, in_field_order
+from fmstream.kernels.blocks import LABEL, Block
+from fmstream.kernels.losses import LOSSES
+from fmstream.parallel import in_order
+from fmstream.sources.batch import Batch, Request, key_of, merged
+from fmstream.sources.dataset import PERIOD, Dataset
+
+SAMPLE_ROWS, SAMPLE_VALUES = 60_000, 1_300_000
+MOST_TRIAL_COLUMNS = 100  # Columns times trials. Wider tables are judged column by column.
+ROLE_SETTINGS = ("categorical", "binned", "numeric", "timestamps", "tags", "sparse")
+
+# Given a schema, the sample and some rival schemas: which rivals clearly predict better?
+RoleSelector = Callable[[Schema, list[Batch], list[Schema]], list[bool]]
+
+
+def request_for(settings: Settings) -> Request:
+    if not settings.label:
+        raise UsageError("Name the column to predict with --label COL.")
+    named = [name for role in ROLE_SETTINGS for name in getattr(settings, role)]
+    return Request(settings, settings.label, (settings.label, *named))
+
+
+class Columns:
+    """A dataset's columns, found by the names and patterns that a user gives."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset, self.own = dataset, dataset.first.names
+        partition = [key for key in dataset.pieces[0].partition if key != PERIOD]
+        self._by_key = {key_of(name): name for name in [*partition, *self.own]}
+
+    def one(self, name: str) -> str:
+        self._dataset.require(self._dataset.pieces[0], self._dataset.first, [key_of(name)])
+        return self._by_key[key_of(name)]
+
+    def has(self, name: str) -> bool:
+        return key_of(name) in self._by_key
+
+    def matching(self, patterns: Sequence[str], setting: str) -> list[str]:
+        names = []
+        for pattern in map(key_of, patterns):
+            keys = [pattern] if self.has(pattern) else fnmatch.filter(self._by_key, pattern)
+            if not keys:
+                raise UsageError(
+                    f"{flag_of(setting)}: {self._dataset.first.name} has no column "
+                    f"'{pattern}'.{nearest(pattern, self._by_key)}"
+                )
+            names += [self._by_key[key] for key in keys]
+        return names
+
+
+def _given_roles(
+    columns: Columns, settings: Settings
+) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """The roles that the user forced, and the value list of each list of indices."""
+    given: dict[str, list[str]] = {}
+    partners = {}
+    for role in ROLE_SETTINGS:
+        for pattern in getattr(settings, role):
+            if role == "sparse" and ":" in pattern and not columns.has(pattern):
+                pattern, values = map(columns.one, pattern.split(":", 1))
+                partners[pattern] = values
+            for name in columns.matching([pattern], role):
+                given[name] = list(dict.fromkeys([*given.get(name, []), role]))
+    return given, partners
+
+
+def _target(dataset: Dataset, columns: Columns, settings: Settings) -> Target:
+    label, weight, views, time = (
+        name and columns.one(name)
+        for name in (settings.label, settings.weight, settings.views, settings.time)
+    )
+    periods = {piece.partition.get(PERIOD) for piece in dataset.pieces}
+    if not time and len(periods) > 1 and None not in periods:
+        time = PERIOD
+    binary = LOSSES[settings.loss].binary
+    return Target(str(label), binary, settings.positive, weight=weight, views=views, time=time)
+
+
+def _negative_label(target: Target, batches: list[Batch]) -> str | None:
+    """The commonest label besides --positive."""
+    words = [label_words(b.columns[key_of(target.label)]).cast(pa.large_string()) for b in batches]
+    counts = pa.concat_arrays(words).drop_null().value_counts()
+    ranked = counts.field("values").take(
+        pc.array_sort_indices(counts.field("counts"), "descending")
+    )
+    positive = label_words(pa.array([target.positive]))[0].as_py()
+    others = [word for word in ranked[:4].to_pylist() if word not in (positive, "")]
+    if len(others) > 1 and positive not in ranked.to_pylist():
+        raise DataError(
+            f"--positive '{target.positive}' is not among the values of '{target.label}', "
+            f"which include {', '.join(map(repr, others))}."
+        )
+    return others[0] if others else None
+
+
+def _with_clock(schema: Schema, batches: list[Batch]) -> Schema:
+    arrays = [batch.columns[key_of(str(schema.target.time))] for batch in batches]
+    times = np.unique(np.concatenate([row_times(array, schema, overlook) for array in arrays]))
+    times = times[np.isfinite(times)]
+    step = float(np.diff(times).min()) if len(times) > 1 else 1.0
+    return schema.with_target(newest=float(times[-1]) if len(times) else 0.0, time_step=step)
+
+
+def _crosses(fields: list[Field], columns: Columns, settings: Settings) -> list[Field]:
+    # A column with several fields is crossed by its first.
+    principal = {field.columns[0]: field for field in reversed(fields)}
+    crosses = {}
+    for spec in settings.cross:
+        names = set(columns.matching(spec.split(":"), "cross"))
+        if len(names) < 2 or names - principal.keys():
+            raise UsageError(f"--cross {spec}: name two or more feature columns, as in site:ad.")
+        parts = sorted((principal[name] for name in names), key=lambda field: key_of(field.name))
+        if sum(not part.dense for part in parts) > 1:
+            raise UsageError(f"--cross {spec}: at most one column may be a list, map or value.")
+        titles = tuple(part.name for part in parts)
+        crosses[titles] = Field(":".join(titles), "cross", titles, all(p.dense for p in parts))
+    return list(crosses.values())
+
+
+def plan(dataset: Dataset, settings: Settings, role_selector: RoleSelector) -> Schema:
+    """Decide every column's role from a sample."""
+    columns = Columns(dataset)
+    target = _target(dataset, columns, settings)
+    given, partners = _given_roles(columns, settings)
+    # A name says more than a pattern, so `ignore = ["*"]` leaves the columns named for a role.
+    named = {key_of(part) for role in ROLE_SETTINGS for part in getattr(settings, role)}
+    named = (named | {*map(key_of, partners)}) - {*map(key_of, settings.ignore)}
+    ignored = [n for n in columns.matching(settings.ignore, "ignore") if key_of(n) not in named]
+    aside = dict.fromkeys(ignored, "named by --ignore")
+    aside |= {values: f"the values of {indices}" for indices, values in partners.items()}
+    about = {target.label: "label", target.weight: "weight", target.views: "views"}
+    names = [n for n in dict.fromkeys([*columns.own, *given]) if n not in aside and n not in about]
+    if not names:
+        raise DataError(f"{dataset.first.name} has no columns left to learn from.")
+    keys = list(dict.fromkeys(map(key_of, [*names, *partners.values(), *target.keys])))
+    batches, rows = dataset.sample(keys, min(SAMPLE_ROWS, max(2000, SAMPLE_VALUES // len(keys))))
+    if not batches:
+        raise DataError(f"{dataset.first.name} has no rows to learn from.")
+    batches = merged(batches)
+    if target.positive is not None:
+        target = dataclasses.replace(target, negative=_negative_label(target, batches))
+    headerless = tuple(columns.own) if dataset.first.headerless else ()
+    schema = Schema((), target, (), settings.time_format, settings.decimal, headerless)
+    labels = Block.join([encode(schema.with_target(time=None), b, True).block for b in batches])
+    residuals = labels.column(LABEL) - labels.column(LABEL).mean(dtype=np.float64)
+
+    samples = {
+        name: ColumnSample(
+            name,
+            [batch.columns[key_of(name)] for batch in batches],
+            residuals.astype(np.float64),
+            rows,
+            settings.decimal,
+            settings.time_format,
+        )
+        for name in [*names, *partners.values()]
+    }
+
+    def decide(name: str) -> tuple[Choice, list[Field]]:
+        try:
+            sample = samples[name]
+            choice = Choice(given[name], "named by you") if name in given else choose(sample)
+            return choice, fields_of(sample, choice.roles, samples.get(partners.get(name, "")))
+        except WrongTypeError as error:
+            raise DataError(
+                f"{dataset.first.name}: column '{name}' {error}. Leave it out with --ignore."
+            ) from None
+
+    decided = dict(zip(names, in_order(decide, names, dataset.threads), strict=True))
+
+    def assembled(decisions: dict[str, tuple[Choice, list[Field]]]) -> Schema:
+        fields = [field for _, found in decisions.values() for field in found]
+        roles = [
+            *(Role(name, role, "named by you") for name, role in about.items() if name),
+            *(
+                Role(n, " + ".join(c.roles), c.reason, samples[n].missing)
+                for n, (c, _) in decisions.items()
+            ),
+            *(Role(name, "ignored", reason) for name, reason in aside.items() if name not in about),
+        ]
+        return dataclasses.replace(
+            schema,
+            fields=in_field_order(fields + _crosses(fields, columns, settings)),
+            roles=tuple(roles),
+            time_format=next((s.spelling for s in samples.values() if s.spelling), None),
+        )
+
+    both = Choice(["categorical", "binned"], "integers that do best as ids and bins together")
+    doubtful = [name for name, (choice, _) in decided.items() if choice.doubtful]
+    if doubtful and len(doubtful) * len(names) <= MOST_TRIAL_COLUMNS:
+        rivals = [{name: (both, fields_of(samples[name], both.roles, None))} for name in doubtful]
+        wins = role_selector(assembled(decided), batches, [assembled(decided | r) for r in rivals])
+        decided |= {
+            k: v for rival, won in zip(rivals, wins, strict=True) if won for k, v in rival.items()
+        }
+    schema = assembled(decided)
+    return _with_clock(schema, batches) if target.time else schema

@@ -1,0 +1,1 @@
+"""What kernels are built on: the JIT policy, vector primitives and aligned memory."""

@@ -1,0 +1,73 @@
+"""Turn a kernel into an object file. With `lowering`, the only module that imports Numba."""
+
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, register_jitable
+
+from fmstream.kernels.runtime import jit, lowering
+
+# No fastmath: the vectors are explicit, and NaN checks must survive.
+OPTIONS = {"_nrt": False, "error_model": "numpy"}
+WORD = ir.IntType(64)
+
+
+def compile_kernel(
+    function: Callable[..., int], arguments: tuple[Any, ...], machine: llvm.TargetMachine
+) -> bytes:
+    """Return machine code that exports `int64 entry(int64 *packed_arguments)`."""
+    lowering.register()
+    jit.inline(function)
+    while jit.unregistered:
+        register_jitable(forceinline=True, **OPTIONS)(jit.unregistered.pop())
+    packed_type = _type_of(arguments)
+
+    @intrinsic
+    def unpack(_: Any, words: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            return _unpack(context, builder, packed_type, values[0], [0])
+
+        return packed_type(words), generate
+
+    def entry(words: Any) -> int:
+        return function(*unpack(words))
+
+    compiled = numba.cfunc(types.int64(types.CPointer(types.int64)), **OPTIONS)(entry)
+    module = llvm.parse_assembly(compiled.inspect_llvm())
+    for symbol in (*module.functions, *module.global_variables):
+        if symbol.name == compiled.native_name:
+            symbol.name = "entry"
+        elif not symbol.is_declaration:
+            symbol.linkage = "internal"
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+    passes.getModulePassManager().run(module, passes)
+    for symbol in module.functions:
+        if symbol.is_declaration and symbol.name.startswith(("numba_", "NRT_", "Py")):
+            raise TypeError(f"{function.__name__} needs {symbol.name}: it allocates or raises")
+    return bytes(machine.emit_object(module))
+
+
+def _type_of(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return types.CPointer(numba.from_dtype(value.dtype))
+    if isinstance(value, tuple):
+        return types.BaseTuple.from_types([_type_of(member) for member in value], type(value))
+    return types.float32 if isinstance(value, float) else types.int64
+
+
+def _unpack(context: Any, builder: Any, kind: Any, words: Any, position: list[int]) -> Any:
+    if isinstance(kind, types.BaseTuple):
+        members = [_unpack(context, builder, member, words, position) for member in kind]
+        return context.make_tuple(builder, kind, members)
+    word = builder.load(builder.gep(words, [WORD(position[0])]))
+    position[0] += 1
+    if isinstance(kind, types.CPointer):
+        return builder.inttoptr(word, context.get_value_type(kind))
+    if kind == types.float32:
+        return builder.fptrunc(builder.bitcast(word, ir.DoubleType()), ir.FloatType())
+    return word

@@ -1,1 +1,0 @@
-"""Parameters and features to predictions: the table, its file, scoring and metrics."""

@@ -1,0 +1,1 @@
+"""Data to predictions and metrics, in batches and row by row."""

@@ -1,0 +1,114 @@
+"""Score one row, or one context against many candidates, with buffers kept for each thread."""
+
+import dataclasses
+import functools
+import struct
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fmstream.errors import DataError
+from fmstream.features.encoder import encode
+from fmstream.features.schema import Schema
+from fmstream.features.single import RowEncoder, look_up
+from fmstream.kernels.blocks import ENTRY, ENTRY_COUNT, HEADER, Block
+from fmstream.sources.batch import Batch, key_of
+from fmstream.sources.inputs import as_array, as_table
+from fmstream.sources.tables import batch_of
+from fmstream.state.scorer import Scorer
+
+
+class OneRow(threading.local):
+    """Each thread that uses this object gets buffers, and a packed kernel call, of its own."""
+
+    def __init__(self, scorer: Scorer, schema: Schema) -> None:
+        self._scorer, self._encode, self._dense = scorer, RowEncoder(schema).encode, schema.dense
+        self._pack = struct.Struct(f"{1 + schema.dense}I").pack_into
+        self._make_room(0)
+
+    def _make_room(self, entries: int) -> None:
+        record = np.zeros((1, HEADER + self._dense), np.uint32)
+        record[0, ENTRY_COUNT] = self._room = entries
+        self._block = Block.of(record, np.zeros((entries, ENTRY), np.uint32))
+        raw = np.zeros(1, np.float32)
+        self._call, self.context = self._scorer.bound(self._block, raw)
+        self._record, self._raw = record.data, raw.data
+
+    def score(self, row: Mapping[str, Any]) -> float:
+        encoded, count = self._encode(row), 0
+        if len(encoded) > self._dense:
+            fields = enumerate(encoded[self._dense :], self._dense)
+            words = [word for field, pairs in fields for pair in pairs for word in (*pair, field)]
+            if (count := len(words) // ENTRY) > self._room:
+                self._make_room(count)
+            if count:
+                struct.pack_into("IfI" * count, self._block.entries.data, 0, *words)
+            del encoded[self._dense :]
+        self._pack(self._record, 4 * ENTRY_COUNT, count, *encoded)
+        self._call()
+        score: float = self._scorer.finish(self._raw[0])
+        return score
+
+
+class Online:
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer, self._schema = scorer, scorer.spec.schema
+        self._whole = OneRow(scorer, self._schema)
+        self._split = functools.lru_cache(32)(self._new_split)
+
+    def predict_one(self, row: Mapping[str, Any]) -> float:
+        prediction: float = self._scorer.link(self._whole.score(row))
+        return prediction
+
+    def _new_split(self, names: tuple[str, ...]) -> tuple[OneRow | None, Scorer, Schema]:
+        """The context's scorer, and the candidates' scorer and schema."""
+        keys, fields = set(map(key_of, names)), self._schema.fields
+        theirs = [n for n, field in enumerate(fields) if keys & set(map(key_of, field.columns))]
+        shared = [n for n in range(len(fields)) if n not in theirs]
+        # A cross, or one of Poly2's pairs, is a feature of both sides at once.
+        if self._scorer.spec.shape.pairs or any(field.kind == "cross" for field in fields):
+            return None, self._scorer, self._schema
+
+        def part(numbers: list[int]) -> tuple[Scorer, Schema]:
+            schema = dataclasses.replace(self._schema, fields=tuple(fields[n] for n in numbers))
+            return self._scorer.of_fields(numbers), schema
+
+        return OneRow(*part(shared)), *part(theirs)
+
+    def predict_candidates(
+        self, context: Mapping[str, Any], candidates: Any
+    ) -> NDArray[np.float64]:
+        columns, count = _columns_of(candidates)
+        if not count:
+            return np.empty(0)
+        shared, scorer, schema = self._split(tuple(columns))
+        for name in schema.columns:
+            if key_of(name) not in columns:
+                columns[key_of(name)] = pa.repeat(as_array([look_up(context, name)])[0], count)
+        encoded = encode(schema, Batch(columns, count, "Candidate {}".format), False)
+        if encoded.findings.first_fault:
+            raise DataError(encoded.findings.first_fault)
+        if shared:
+            shared.score(context)
+        raw = np.empty(count, np.float32)
+        scorer.bound(encoded.block, raw, shared.context if shared else None)[0]()
+        predictions: NDArray[np.float64] = scorer.link(scorer.finish(raw.astype(np.float64)))
+        return predictions
+
+
+def _columns_of(candidates: Any) -> tuple[dict[str, pa.Array], int]:
+    if isinstance(candidates, Sequence) and candidates:
+        try:
+            values = {name: [row[name] for row in candidates] for name in candidates[0]}
+        except KeyError as error:
+            raise DataError(f"A candidate has no {error}. Pass None if it is missing.") from None
+        return {key_of(name): as_array(cells) for name, cells in values.items()}, len(candidates)
+    table = as_table(candidates)
+    table = pa.table(candidates) if table is None else table
+    if not table.num_rows:
+        return {}, 0
+    return batch_of(table.combine_chunks().to_batches()[0], None, "", 0).columns, table.num_rows

@@ -1,0 +1,1 @@
+"""Hashed rows for training: their statistics, their spill and their order."""

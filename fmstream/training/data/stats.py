@@ -1,0 +1,89 @@
+"""What one full pass learns about the rows, in a fixed amount of memory."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmstream.kernels.blocks import LABEL, SPLIT_KEY, VALUE, WEIGHT, Block, sketch_block
+from fmstream.kernels.hashing import SKETCH_SIZE
+from fmstream.training.data.digest import RowDigest
+
+EMPTY = np.uint32(0xFFFFFFFF)
+MOST_SPLIT_KEYS = 1 << 17
+RUN = 2000  # Rows. Sorting by label shows as runs this long with far-apart means.
+
+
+class DatasetStats:
+    def __init__(self, fields: int) -> None:
+        self.rows = self.entries = self.skipped = 0
+        self.weight = self.mean = self.spread = 0.0
+        self.mass = self.energy = 0.0  # The sums of the entries' sizes, and of their squares.
+        self.sketches = np.full((fields, SKETCH_SIZE), EMPTY)
+        self.split_keys = np.empty(0, np.float32)  # Of every `tag_step`th row.
+        self.key_step = 1
+        self.digest = RowDigest()  # Only `update` has it filled.
+        self.run_means = (np.inf, -np.inf)  # The least and greatest mean label of a run.
+
+    def add(self, block: Block) -> None:
+        if not block.rows:
+            return
+        part = DatasetStats(0)
+        labels, weights = (block.column(word).astype(np.float64) for word in (LABEL, WEIGHT))
+        part.rows, part.entries, part.weight = block.rows, len(block.entries), float(weights.sum())
+        part.mean = float((labels * weights).sum()) / part.weight
+        part.spread = float((weights * (labels - part.mean) ** 2).sum())
+        sizes = np.abs(block.entries[:, VALUE].view(np.float32))
+        part.mass, part.energy = float(sizes.sum()), float(np.square(sizes, out=sizes).sum())
+        part.split_keys = block.column(SPLIT_KEY)[-self.rows % self.key_step :: self.key_step]
+        part.key_step = self.key_step
+        if block.rows >= RUN:
+            means = labels[: block.rows // RUN * RUN].reshape(-1, RUN).mean(axis=1)
+            part.run_means = (means.min(), means.max())
+        self._absorb(part)
+        sketch_block(block, block.rows, len(block.entries), self.sketches)
+
+    def merge(self, other: "DatasetStats") -> "DatasetStats":
+        self._absorb(other)
+        self.digest.merge(other.digest)
+        self.sketches = np.minimum(self.sketches, other.sketches)
+        return self
+
+    def _absorb(self, other: "DatasetStats") -> None:
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        if weight:
+            self.spread += other.spread + gap**2 * self.weight * other.weight / weight
+            self.mean += gap * other.weight / weight
+        self.rows, self.entries = self.rows + other.rows, self.entries + other.entries
+        self.weight, self.energy = weight, self.energy + other.energy
+        self.mass, self.skipped = self.mass + other.mass, self.skipped + other.skipped
+        step = max(self.key_step, other.key_step)
+        self.split_keys = np.concatenate(
+            [c.split_keys[:: step // c.key_step] for c in (self, other)]
+        )
+        self.key_step = step
+        while len(self.split_keys) > MOST_SPLIT_KEYS:
+            self.split_keys, self.key_step = self.split_keys[::2], self.key_step * 2
+        lows, highs = zip(self.run_means, other.run_means, strict=True)
+        self.run_means = (min(lows), max(highs))
+
+    @property
+    def variance(self) -> float:
+        return self.spread / self.weight
+
+    @property
+    def is_sorted_by_label(self) -> bool:
+        return self.run_means[1] - self.run_means[0] > 1.5 * self.variance**0.5
+
+    @property
+    def distinct(self) -> NDArray[np.float64]:
+        """Each field's distinct codes, within about 3%.
+
+        A bucket's least code is exponential in its count, and an empty bucket is censored.
+        """
+        filled = (self.sketches != EMPTY).sum(axis=1)
+        counts: NDArray[np.float64] = SKETCH_SIZE * filled / (self.sketches / 2.0**32).sum(axis=1)
+        return counts
+
+    def cutoff(self, share: float) -> float:
+        """The tag from which on `share` of the rows lie."""
+        count = round(len(self.split_keys) * share)
+        return float(np.sort(self.split_keys)[-count]) if count else np.inf

@@ -1,0 +1,1 @@
+"""Small trials in memory, and the search that chooses among them."""

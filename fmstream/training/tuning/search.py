@@ -1,0 +1,136 @@
+"""Search for the rates and penalties that the user left unset.
+
+A compass search on a logarithmic scale. It is bounded by counted work, never by the clock, so
+it repeats exactly on any machine and thread count. The penalties fall with a feature's count
+and the rates with its gradients, so what wins on a sample carries over to all the rows.
+"""
+
+import dataclasses
+import functools
+import math
+from typing import NamedTuple
+
+from fmstream.config import Settings
+from fmstream.parallel import in_order
+from fmstream.progress import Progress
+from fmstream.state.spec import ModelSpec
+from fmstream.training.data.stats import DatasetStats
+from fmstream.training.hyperparameters import Hyperparameters, given_values
+from fmstream.training.tuning.trials import Outcome, TuningSet, beats
+
+# Work is counted in updates of one feature's 16 factors.
+SAMPLE_WORK, SEARCH_WORK, ROW_WORK = 16e6, 1.4e9, 5
+MOST_TRIALS = 48
+FIRST_STRIDE, STEPS = 3.0, (4.0, 2.0)
+LEAST_GAIN = 1e-4  # Of the loss, for a move to be made.
+LEAST_ERRORS = 1.0  # Standard errors, or the search would fit the noise of a small sample.
+FREE_EPOCHS, EPOCH_PENALTY = 16, 0.004  # Past so many epochs, each doubling must gain this much.
+# How far a value may move from its default. Where a strong penalty has silenced the factors
+# their rate makes no difference, and must not drift to where another run would diverge.
+FARTHEST_RATE, FARTHEST_PENALTY = 8, 300
+
+Move = tuple[str, ...]  # Settings that change together.
+
+
+class Found(NamedTuple):
+    hyperparameters: Hyperparameters
+    trials: int
+
+
+def work_per_row(spec: ModelSpec, stats: DatasetStats) -> float:
+    features, shape = spec.schema.dense + stats.entries / stats.rows, spec.shape
+    if shape.pairs:
+        return ROW_WORK + features * (features + 1) / 2
+    pairing = shape.groups**2 * shape.rank / 64 if shape.family in ("fwfm", "ffm") else 0
+    return ROW_WORK + pairing + features * max(1, shape.stride / 32)
+
+
+def sample_rows(spec: ModelSpec, stats: DatasetStats, settings: Settings) -> int:
+    return max(1000, int(SAMPLE_WORK * settings.tune_budget**0.5 / work_per_row(spec, stats)))
+
+
+def free_names(spec: ModelSpec, settings: Settings) -> list[str]:
+    names = ["l2", "learning_rate"] if spec.rank else []
+    names += ["rare_l2", "linear_learning_rate", "linear_l2"]
+    return (
+        [] if settings.no_tune else [name for name in names if name not in given_values(settings)]
+    )
+
+
+def _hopeless(incumbent: Outcome, losses: list[float]) -> bool:
+    """Whether a trial is behind, and would lose if its last epoch's gain went on for a few more."""
+    if len(losses) < 3 or losses[-1] < min(incumbent.losses[: len(losses)]):
+        return False
+    return losses[-1] - 4 * max(losses[-2] - losses[-1], 0) > incumbent.loss * 1.001
+
+
+def _penalised(
+    tuning_set: TuningSet, hyperparameters: Hyperparameters, incumbent: Outcome | None = None
+) -> Outcome:
+    """A trial, with its loss raised a little if it needs very many epochs."""
+    losses, row_losses, loss = tuning_set.trial(
+        hyperparameters, lambda so_far: incumbent is not None and _hopeless(incumbent, so_far)
+    )
+    doublings = math.log2(max(len(losses) / FREE_EPOCHS, 1)) * tuning_set.stops_early
+    return Outcome(
+        losses, row_losses * (1 + EPOCH_PENALTY * doublings), loss * (1 + EPOCH_PENALTY * doublings)
+    )
+
+
+def search(
+    tuning_set: TuningSet,
+    start: Hyperparameters,
+    stats: DatasetStats,
+    settings: Settings,
+    threads: int,
+    progress: Progress,
+) -> Found:
+    names, tuning_set = free_names(tuning_set.spec, settings), tuning_set.compacted()
+    epoch_work = (tuning_set.train.rows + tuning_set.valid.rows / 3) * work_per_row(
+        tuning_set.spec, stats
+    )
+    tried = {start: _penalised(tuning_set, start)}
+    best = start
+
+    def affordable() -> bool:
+        spent = epoch_work * sum(len(outcome.losses) for outcome in tried.values())
+        budget = settings.tune_budget
+        return spent < SEARCH_WORK * budget and len(tried) < MOST_TRIALS * budget
+
+    def moved(names: Move, factor: float) -> Hyperparameters:
+        changes = {}
+        for name in names:
+            default = getattr(start, name)
+            reach = FARTHEST_RATE if "rate" in name else FARTHEST_PENALTY
+            value = min(max(getattr(best, name) * factor, default / reach), default * reach)
+            changes[name] = float(f"{value:.3g}")
+        return dataclasses.replace(best, **changes)  # type: ignore[arg-type]
+
+    def improve(move: Move, factors: tuple[float, float]) -> float | None:
+        """Try two steps side by side. Returns the factor of the one that won."""
+        nonlocal best
+        progress.stop_if_asked()
+        candidates = {moved(move, factor): factor for factor in factors}
+        new = [hyperparameters for hyperparameters in candidates if hyperparameters not in tried]
+        trial = functools.partial(_penalised, tuning_set, incumbent=tried[best])
+        tried.update(zip(new, in_order(trial, new, min(threads, 2)), strict=True))
+        winner = min(candidates, key=lambda hyperparameters: tried[hyperparameters].loss)
+        if not beats(tried[winner], tried[best], LEAST_ERRORS, LEAST_GAIN):
+            return None
+        best = winner
+        return candidates[winner]
+
+    # A long first stride in all penalties crosses the plateau on which factors stay at zero.
+    penalties = tuple(name for name in names if "l2" in name)
+    improve(penalties, (FIRST_STRIDE, 1 / FIRST_STRIDE**2))
+    moves: list[Move] = [(name,) for name in names]
+    for step in STEPS + (2**0.5,) * (settings.tune_budget > 1):
+        waiting = list(moves)
+        while waiting and affordable():
+            move = waiting.pop(0)
+            if factor := improve(move, (step, 1 / step)):
+                while affordable() and improve(move, (factor, factor**2)):
+                    pass
+                # The others' best values may have moved with this one.
+                waiting += [other for other in moves if other != move and other not in waiting]
+    return Found(best, len(tried))

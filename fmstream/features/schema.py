@@ -40,6 +40,33 @@ class Field:
     def hashed(self) -> bool:
         return self.kind in ("id", "cross", "tags", "sparse")
 
+    @property
+    def most_codes(self) -> int | None:
+        """How many distinct codes there can be. None if they are hashed."""
+        if self.hashed:
+            return None
+        return {"value": 1, "hour": 25, "weekday": 8}.get(self.kind, len(self.edges) + 2)
+
+    @property
+    def missing_code(self) -> int | None:
+        """The code of a missing value. None for a cross, and where it gives no feature."""
+        if self.is_cross or not self.dense:
+            return None
+        return mmh3.hash(b"", self.seed, signed=False) if self.hashed else 0
+
+    @property
+    def title(self) -> str:
+        """What a user calls it: the name of a cross, or else its column."""
+        return self.name if self.is_cross else self.columns[0]
+
+    @property
+    def is_cross(self) -> bool:
+        return self.kind == "cross"
+
+    @property
+    def has_signed_values(self) -> bool:
+        return self.kind == "value"
+
 
 @dataclass(frozen=True)
 class Target:

@@ -2,7 +2,7 @@ import os
 
 import hypothesis
 import pytest
-from helpers import QUICK, clicks, write
+from helpers import QUICK, Process, clicks, run, write
 
 import fmstream
 
@@ -17,6 +17,21 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def no_process_is_left():
+    earlier = len(Process.started)  # Those of wider fixtures are theirs to end.
+    yield
+    while len(Process.started) > earlier:
+        Process.started.pop().end()
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The demo's folder, and what it printed."""
+    folder = tmp_path_factory.mktemp("demo")
+    return folder / "fmstream-demo", run("demo", cwd=folder).stdout
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,17 @@
 """Data and processes that many tests need."""
 
+import contextlib
 import json
 import os
+import re
 import resource
+import signal
 import subprocess
 import sys
 import time
+from datetime import datetime
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +24,8 @@ from fmstream.progress import Progress
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "fmstream"]
 QUICK = {"label": "click", "no_tune": True, "holdout": 0, "epochs": 2}
+EXAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+TIMEOUT = 180  # Seconds. Enough to compile kernels on a busy machine.
 
 
 def flags(**settings):
@@ -28,8 +35,62 @@ def flags(**settings):
     return words
 
 
+class Process(subprocess.Popen):
+    """A process that is never waited for without limit, and does not outlive its test."""
+
+    started: ClassVar[list["Process"]] = []
+
+    def __init__(self, command, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        # In a session of its own, so that its children can be killed with it.
+        super().__init__([*map(str, command)], start_new_session=True, **pipes | options)
+        self.started.append(self)
+
+    def wait(self, timeout=None):
+        return super().wait(TIMEOUT if timeout is None else timeout)
+
+    def communicate(self, input=None, timeout=None):
+        return super().communicate(input, TIMEOUT if timeout is None else timeout)
+
+    def end(self):
+        # Once it has been waited for, its id may belong to another process.
+        if self.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
+            self.wait()
+
+
+def execute(command, input=None, timeout=None, **options):
+    """Like `subprocess.run`, with the output captured as text."""
+    if input is not None:
+        options["stdin"] = subprocess.PIPE
+    process = Process(command, **options)
+    try:
+        stdout, stderr = process.communicate(input, timeout)
+    finally:
+        process.end()
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def shell(script):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = execute(["sh", "-ec", script], env=os.environ | {"PATH": path})
+    assert done.returncode == 0, f"{script}\n{done.stderr}"
+
+
+def run_examples(page):
+    """Run a page's shell and Python examples, in order."""
+    examples, names = EXAMPLE.findall(page.read_text()), {}
+    assert examples
+    for language, code in examples:
+        if language == "python":
+            exec(code, names)
+        else:
+            shell(code)
+
+
 def run(*words, code=0, **options):
-    done = subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True, **options)
+    done = execute([*COMMAND, *words], **options)
     assert done.returncode == code, done.stderr
     assert "Traceback" not in done.stderr
     return done
@@ -43,17 +104,11 @@ def run_json(*words, **options):
 
 
 def start(*words, **options):
-    return subprocess.Popen(
-        [*COMMAND, *map(str, words)],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        **options,
-    )
+    return Process([*COMMAND, *words], **options)
 
 
 def wait_until(condition, process=None):
-    deadline = time.monotonic() + 180
+    deadline = time.monotonic() + TIMEOUT
     while not condition():
         assert time.monotonic() < deadline
         assert process is None or process.poll() is None or condition(), process.stderr.read()
@@ -106,6 +161,21 @@ def weights_of(folder):
     """The tensors alone, for runs whose records differ."""
     tensors = load_file(os.path.join(folder, "model.safetensors"))
     return {name: values.tobytes() for name, values in tensors.items()}
+
+
+def through_onnx(path, rows):
+    import onnxruntime
+
+    def cell(value, kind):
+        if kind == "tensor(string)":
+            return "" if value is None else str(value)
+        return value.timestamp() if isinstance(value, datetime) else np.float64(value)
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    inputs = {
+        i.name: np.array([cell(r[i.name], i.type) for r in rows]) for i in session.get_inputs()
+    }
+    return session.run(None, inputs)[0]
 
 
 def roles_of(report):

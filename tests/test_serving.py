@@ -9,7 +9,7 @@ import document_scorer
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import QUICK, clicks, run, run_json, with_column, write
+from helpers import QUICK, clicks, run, run_json, through_onnx, with_column, write
 
 import fmstream
 from fmstream.errors import DataError, UsageError
@@ -49,19 +49,11 @@ def awkward_rows(folder):
     return [row | change for row, change in zip(rows, changes, strict=False)] + rows[-9:]
 
 
-def through_onnx(path, rows):
-    import onnxruntime
-
-    def cell(value, kind):
-        if kind == "tensor(string)":
-            return "" if value is None else str(value)
-        return value.timestamp() if isinstance(value, datetime) else np.float64(value)
-
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    inputs = {
-        i.name: np.array([cell(r[i.name], i.type) for r in rows]) for i in session.get_inputs()
-    }
-    return session.run(None, inputs)[0]
+def from_contributions(model, rows, row):
+    """The prediction that an explanation's parts add up to. Its own total is the batch scorer's."""
+    report = model.explain(rows, row)
+    score = report["bias"] + sum(part["contribution"] for part in report["contributions"])
+    return 1 / (1 + np.exp(-score)) if model.summary["loss"] == "logistic" else score
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -80,7 +72,7 @@ def test_all_scorers_agree(case):
         "predict_one on text": [*map(model.predict_one, as_text)],
         "onnx": through_onnx("model.onnx", rows),
         "the document": [*document_scorer.predict("compact", rows)],
-        "explain": [model.explain(rows, row)["prediction"] for row in range(len(rows))],
+        "explain": [from_contributions(model, rows, row) for row in range(len(rows))],
     }
     assert expected.std() > 0.02
     for name, predictions in found.items():

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from fmstream.errors import UsageError, nearest
+from fmstream.errors import DamagedError, UsageError, nearest
 from fmstream.files import locked
 from fmstream.retraining.partitions import is_named
-from fmstream.retraining.store import Quarantine, Store
+from fmstream.retraining.store import Entry, Files, Quarantine, Store
 from fmstream.state.file import TensorFile
 
 
@@ -20,11 +20,21 @@ def _first_to_drop(store: Store, before: str | None) -> int:
     return min(versions)
 
 
+def _set_aside(store: Store, undone: Entry) -> None:
+    files: Files = {}  # Every file that the partition has, as `update` will list them.
+    for entry in store.ledger:
+        if entry.key == undone.key:
+            files |= entry.files
+    reason = f"it was rolled back. To learn it again, give --accept {undone.name}."
+    store.aside[undone.key] = Quarantine(undone.name, files, reason, "rollback")
+
+
 def roll_back(folder: Path, before: str | None) -> dict[str, Any]:
     """A plain rollback sets the data of the undone version aside; `before` leaves it to replay."""
     Store.existing(folder)
     with locked(folder):
         store = Store.open(folder)
+        store.check_current()
         first = _first_to_drop(store, before)
         kept = [version for version in store.versions if version["version"] < first]
         if not kept:
@@ -32,17 +42,15 @@ def roll_back(folder: Path, before: str | None) -> dict[str, Any]:
                 f"{folder} has no earlier version to go back to. Versions are pruned to "
                 "--keep-versions; to start over, update into a new store."
             )
-        TensorFile(store.model_path(kept[-1]["version"]))  # A damaged one must not go live.
+        for path in store.files_of(kept[-1]):
+            if not path.exists():
+                raise DamagedError(f"{path} is missing, so {folder} cannot go back to it.")
+            TensorFile(path)  # A damaged one must not go live.
         undone = [entry for entry in store.ledger if entry.version >= first]
-        for entry in undone:
-            if before is None:
-                # With every file that the partition has, as `update` will list them.
-                files = {
-                    p: m for e in store.ledger if e.key == entry.key for p, m in e.files.items()
-                }
-                reason = f"it was rolled back. To learn it again, give --accept {entry.name}."
-                store.aside[entry.key] = Quarantine(entry.name, files, reason, "rollback")
-        if before is not None:
+        if before is None:
+            for entry in undone:
+                _set_aside(store, entry)
+        else:
             store.aside = {
                 key: aside for key, aside in store.aside.items() if aside.cause != "learned"
             }

@@ -3,22 +3,29 @@
 model.safetensors              a link to the live version
 versions/N.safetensors         a published model
 versions/N.held.safetensors    the hashed rows that it was gated on, and has yet to learn
-store.json                     the ledger, and the history of runs
+store.json                     the ledger, the history of runs, and a checksum of both
 """
 
 import dataclasses
 import json
 import os
+import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+import msgspec
+import xxhash
 
 from fmstream.errors import DamagedError, UsageError
-from fmstream.files import needing_room, read_json, sync_folder, write_text
-from fmstream.state.file import FORMAT_VERSION
+from fmstream.files import PARTIAL, needing_room, read_json, sync_folder, write_text
+from fmstream.state.file import TensorFile
 from fmstream.state.saved import MODEL_FILE, STORE_FILE
 
+STORE_FORMAT = 2
+FIRST_WITH_CHECKSUM = 2
+VERSION_FILE = re.compile(r"(\d{6}|[1-9]\d{6,})(\.held)?\.safetensors")
 MOST_RUNS = 5000
 RECENT = {"profile": 30, "sketch": 1000}  # How many of the last entries keep these large parts.
 
@@ -52,6 +59,30 @@ class Quarantine:
 
 
 @dataclass
+class _Envelope:
+    """What every store.json has, whatever its format."""
+
+    format_version: Annotated[int, msgspec.Meta(ge=1)]
+
+
+def _checksum(stored: dict[str, Any]) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(stored, default=vars).encode())
+
+
+def _damaged(folder: Path, cause: str) -> DamagedError:
+    return DamagedError(
+        f"{folder / STORE_FILE} is damaged or out of date: {cause}. Nothing was removed. Put back "
+        f"the latest {STORE_FILE}, or update into a new --store with --warm-start {folder}."
+    )
+
+
+def _version_of(path: Path) -> int | None:
+    """None for a name that a store never gives."""
+    match = VERSION_FILE.fullmatch(path.name)
+    return int(match[1]) if match else None
+
+
+@dataclass
 class Store:
     folder: Path
     versions: list[dict[str, Any]] = field(default_factory=list)  # Kept ones; the last is live.
@@ -73,13 +104,17 @@ class Store:
                 )
             return Store(folder)
         try:
-            if (version := stored.pop("format_version")) > FORMAT_VERSION:
+            version = msgspec.convert(stored, _Envelope).format_version
+            if version > STORE_FORMAT:
                 raise DamagedError(f"{folder} has format {version}. Upgrade fmstream to read it.")
-            stored["ledger"] = [Entry(**entry) for entry in stored["ledger"]]
-            stored["aside"] = {key: Quarantine(**aside) for key, aside in stored["aside"].items()}
-            return Store(folder, **stored)
-        except (KeyError, TypeError, AttributeError) as error:
-            raise DamagedError(f"{folder / STORE_FILE} is damaged: {error!r}") from None
+            checksum = stored.pop("checksum", None)
+            if (checksum or version >= FIRST_WITH_CHECKSUM) and checksum != _checksum(stored):
+                raise _damaged(folder, "its checksum does not match")
+            store = msgspec.convert(stored | {"folder": folder}, Store)
+        except msgspec.ValidationError as error:
+            raise _damaged(folder, str(error)) from None
+        store._check_records()
+        return store
 
     @staticmethod
     def existing(folder: Path) -> "Store":
@@ -117,15 +152,87 @@ class Store:
         for part, count in RECENT.items():
             for entry in self.ledger[:-count]:
                 setattr(entry, part, None)
-        state = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)[1:]}
-        text = json.dumps({"format_version": FORMAT_VERSION, **state}, default=vars)
-        write_text(self.folder / STORE_FILE, text)
+        stored: dict[str, Any] = {"format_version": STORE_FORMAT}
+        for member in dataclasses.fields(self):
+            if member.name != "folder":
+                stored[member.name] = getattr(self, member.name)
+        stored["checksum"] = _checksum(stored)
+        write_text(self.folder / STORE_FILE, json.dumps(stored, default=vars))
         self.settle()
+
+    def _check_records(self) -> None:
+        """The versions, the runs and the ledger tell one story, which a changed number breaks."""
+        kept = [version["version"] for version in self.versions]
+        lineage: list[int] = []  # The live version and its forebears, as far as the runs go back.
+        published = [0]
+        for run in self.runs:
+            if (number := run["version"]) is not None:
+                lineage = [earlier for earlier in lineage if earlier < number] + [number]
+                published.append(number)
+        has_every_run = len(self.runs) < MOST_RUNS
+        if has_every_run:
+            if kept != lineage[-len(kept) :]:
+                raise _damaged(self.folder, f"its runs did not leave the versions {kept}")
+            if self.last_version != max(published):
+                raise _damaged(self.folder, f"its runs do not end at version {self.last_version}")
+        if kept != sorted(set(kept)) or max(kept, default=0) > self.last_version:
+            raise _damaged(self.folder, f"its versions {kept} are out of order")
+        learned = {entry.version for entry in self.ledger}
+        if not learned >= set(kept) or max(learned, default=0) > self.last_version:
+            raise _damaged(self.folder, f"its ledger does not fit the versions {kept}")
+
+    def _version_files(self) -> dict[Path, int]:
+        numbers = {path: _version_of(path) for path in self.folder.glob("versions/*")}
+        return {path: number for path, number in numbers.items() if number is not None}
+
+    def check_current(self) -> None:
+        """Refuse a store.json that is older than the files. Call it with the folder locked.
+
+        A killed run may leave the next version's files, but never a link to them: the link moves
+        only after the commit.
+        """
+        link, files = self.folder / MODEL_FILE, self._version_files()
+        newest = max(files.values(), default=0)
+        if link.is_symlink():
+            linked = _version_of(link.readlink())
+            if linked is None:
+                raise self._foreign_model()
+            if linked > self.last_version:
+                raise _damaged(self.folder, f"it does not know version {linked}, which is live")
+        elif link.exists():  # A copy of the store that followed links has a file here.
+            checksum = TensorFile(link).checksum
+            known = (path for path, number in files.items() if number <= self.last_version)
+            if not any(TensorFile(path, verify=False).checksum == checksum for path in known):
+                raise self._foreign_model()
+        may_be_unfinished = os.path.lexists(link) or self.last_version == 0
+        allowed = self.last_version + 1 if may_be_unfinished else self.last_version
+        if newest > allowed:
+            raise _damaged(self.folder, f"it does not know version {newest}, which is in versions/")
+
+    def _foreign_model(self) -> DamagedError:
+        return DamagedError(
+            f"{self.folder / MODEL_FILE} is none of the versions in {STORE_FILE}. Nothing was "
+            f"removed. Put back the latest {STORE_FILE}, or move that model out of the store."
+        )
+
+    def files_of(self, version: dict[str, Any]) -> list[Path]:
+        paths = [self.model_path(version["version"])]
+        if version["has_held_rows"]:
+            paths.append(self.held_path(version["version"]))
+        return paths
 
     def settle(self) -> None:
         """Make the files agree with what is committed. Finishes a run that was killed."""
+        self.check_current()
         link, spare = self.folder / MODEL_FILE, self.folder / f".{MODEL_FILE}.link"
         if self.live:
+            for path in self.files_of(self.versions[-1]):
+                if not path.exists():
+                    raise DamagedError(
+                        f"{path} is missing, though {STORE_FILE} has it as live. Nothing was "
+                        f"removed. Put back that file or the latest {STORE_FILE}, or run "
+                        f"`fmstream rollback {self.folder}`."
+                    )
             target = self.model_path(self.live).relative_to(self.folder)
             if not link.is_symlink() or link.readlink() != target:
                 spare.unlink(missing_ok=True)
@@ -133,11 +240,12 @@ class Store:
                     spare.symlink_to(target)
                 spare.replace(link)
                 sync_folder(self.folder)
-        kept = {
-            path(v["version"]) for v in self.versions for path in (self.model_path, self.held_path)
-        }
-        for path in set(self.folder.glob("versions/*[0-9].*safetensors*")) - kept:
-            path.unlink()
+        kept = {version["version"] for version in self.versions}
+        for path, number in self._version_files().items():
+            if number not in kept:
+                path.unlink()
+        for partial in self.folder.glob(f"versions/.*{PARTIAL}"):
+            partial.unlink()
 
     def overview(self) -> dict[str, Any]:
         return {

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from fmstream.config import Reading, Settings, UpdateSettings
 from fmstream.errors import DataError, UsageError, require_extra
+from fmstream.export.destination import destination, name_of
 from fmstream.features.encoder import Audit
-from fmstream.files import replacing
+from fmstream.files import local_path, replacing, write_text
 from fmstream.progress import Progress
 from fmstream.scoring import batch as batch_scoring
 from fmstream.scoring.online import Online
@@ -58,12 +59,22 @@ class Model:
         return {
             "model": spec.model,
             "loss": spec.loss,
+            "metric": self._metric,
             "rank": spec.rank,
             "label": spec.schema.target.label,
             "bytes": self._saved.file.size,
             "columns": [dataclasses.asdict(role) for role in spec.schema.roles],
             **{key: value for key, value in training.items() if key != "curve"},
         }
+
+    @property
+    def _metric(self) -> str:
+        return "log_loss" if self._saved.spec.binary else "rmse"
+
+    def _destination(
+        self, out: Location, data: Data = None
+    ) -> contextlib.AbstractContextManager[Path]:
+        return destination(out, locations_of(data) or (), self._saved.file)
 
     @functools.cached_property
     def _online(self) -> Online:
@@ -115,16 +126,16 @@ class Model:
         **reading: Any,
     ) -> int:
         """Stream predictions to a Parquet or CSV file, or to standard output. Returns the rows."""
-        path = None if out is None else Path(out)
-        check_suffix(path)
-        if len({"prediction", *map(key_of, keep)}) <= len(keep):
+        name = "" if out is None else name_of(out)
+        check_suffix(name)
+        columns = ["prediction", *map(key_of, keep)]
+        if len(set(columns)) < len(columns):
             raise UsageError("--keep names a column twice, or one called 'prediction'.")
-        with self._open(data, Reading.of(**reading)) as dataset:
-            inputs = {getattr(piece.source, "path", None) for piece in dataset.pieces}
-            if path and {os.path.abspath(path), os.path.realpath(path)} & inputs:
-                raise UsageError(f"--out {path} is one of the inputs, and would replace it.")
+        with contextlib.ExitStack() as stack:
+            path = None if out is None else stack.enter_context(self._destination(out, data))
+            dataset = stack.enter_context(self._open(data, Reading.of(**reading)))
             batches = self._batches(dataset, keep, progress or Progress())
-            return write_predictions(batches, path, dataset.first.name)
+            return write_predictions(batches, path, name, dataset.first.name)
 
     def _evaluation(
         self, dataset: Dataset, by: str | None, target: dict[str, Any], progress: Progress
@@ -156,8 +167,11 @@ class Model:
     ) -> Report:
         """Metrics, and with `by` those of each segment. `label` and `positive` say how this data
         spells the label, where it differs from the training data."""
-        target: dict[str, Any] = {"label": label} if label else {}
-        target |= {"positive": positive, "negative": None} if positive else {}
+        target: dict[str, Any] = {}
+        if label:
+            target["label"] = label
+        if positive:
+            target |= {"positive": positive, "negative": None}
         with self._open(data, Reading.of(**reading)) as dataset:
             return self._evaluation(dataset, by, target, progress or Progress()).summary()
 
@@ -184,27 +198,31 @@ class Model:
 
         Given data, the report has the loss before and after rounding to `precision` bits.
         """
-        path, before = Path(out), self._saved.file.path
-        if path.exists() and before.exists() and path.samefile(before):
-            raise UsageError(f"--out {path} is the model itself.")
-        if path.suffix.lower() == ".onnx":
-            if precision != 32 or data is not None:
-                raise UsageError("An ONNX export is float32: it takes no --precision and no DATA.")
-            require_extra("onnx", "An ONNX export", "onnx")
-            from fmstream.export.onnx_model import write_onnx
+        with self._destination(out, data) as path:
+            if name_of(out).lower().endswith(".onnx"):
+                report = self._export_onnx(path, precision, data)
+            else:
+                report = self._export_compact(path, precision, data, Reading.of(**reading))
+        return {"path": os.fspath(out), **report}
 
-            return {"path": str(path), "bytes": write_onnx(self._saved, path)}
+    def _export_onnx(self, path: Path, precision: int, data: Data) -> Report:
+        if precision != 32 or data is not None:
+            raise UsageError("An ONNX export is float32: it takes no --precision and no DATA.")
+        require_extra("onnx", "An ONNX export", "onnx")
+        from fmstream.export.onnx_model import write_onnx
+
+        return {"bytes": write_onnx(self._saved, path)}
+
+    def _export_compact(self, path: Path, precision: int, data: Data, reading: Reading) -> Report:
         from fmstream.export.compact import write_compact
 
         write_compact(self._saved, path, precision)
-        report: Report = {"path": str(path), "bytes": path.stat().st_size, "precision": precision}
+        report: Report = {"bytes": path.stat().st_size, "precision": precision}
         if data is not None:
-            name = "log_loss" if self._saved.spec.binary else "rmse"
-            with self._open(data, Reading.of(**reading)) as dataset:
-                full, rounded = (
-                    model._evaluation(dataset, None, {}, Progress()).summary()[name]
-                    for model in (self, load(path))
-                )
+            name = self._metric
+            with self._open(data, reading) as dataset:
+                full = self._evaluation(dataset, None, {}, Progress()).summary()[name]
+                rounded = load(path)._evaluation(dataset, None, {}, Progress()).summary()[name]
             report |= {f"{name}_before": full, name: rounded, "relative_cost": rounded / full - 1}
         return report
 
@@ -215,25 +233,32 @@ class Model:
         from fmstream.retraining.store import Store
 
         folder = self._saved.file.path.parent
-        runs = Store.open(folder).runs if (folder / STORE_FILE).exists() else []
-        if data is None:
-            return page.write_report(self._saved, Path(out), runs)
-        with self._open(data, Reading.of(**reading)) as dataset:
-            metrics = self._evaluation(dataset, None, {}, Progress()).overall
-            return page.write_report(self._saved, Path(out), runs, metrics, dataset)
+        runs = Store.open(folder).overview()["runs"] if (folder / STORE_FILE).exists() else []
+        with self._destination(out, data) as path:
+            if data is None:
+                page.write_report(self._saved, path, runs)
+                return
+            with self._open(data, Reading.of(**reading)) as dataset:
+                metrics = self._evaluation(dataset, None, {}, Progress()).overall
+                page.write_report(self._saved, path, runs, metrics, dataset)
 
     def save(self, path: Location) -> None:
         """Write the model's file, optimizer state included, where `load` can read it."""
-        with replacing(Path(path)) as file:
-            file.write(self._saved.file.content)
+        with self._destination(path) as target, replacing(target) as file:
+            file.writelines(self._saved.file.content_pieces())
 
 
 def load(path: Location, verify: bool = True) -> Model:
     """Open a `train` folder, a store's live model or a compact export.
 
-    `verify=False` skips the checksum, and with it the only read of the whole file.
+    `verify=False` skips the checksum, and with it the only read of the optimizer's state.
     """
-    return Model(SavedModel(path, verify))
+    return Model(SavedModel(local_path(path, "A model"), verify))
+
+
+def _check_spill_dir(settings: Settings) -> None:
+    if settings.spill_dir:
+        local_path(settings.spill_dir, "--spill-dir")
 
 
 def train(
@@ -252,21 +277,40 @@ def train(
     """
     from fmstream.training import job
 
-    names = None if valid is None else locations_of(valid) or ["(in memory)"]
+    names = None
+    if valid is not None:
+        names = locations_of(valid) or ["(in memory)"]
     chosen = Settings.of(config, valid=names, **settings)
+    _check_spill_dir(chosen)
     with contextlib.ExitStack() as stack:
-        folder = out or stack.enter_context(tempfile.TemporaryDirectory(dir=chosen.spill_dir))
-        job.train(data, Path(folder), chosen, restart, progress or Progress(), valid)
+        folder = out
+        if folder is None:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(dir=chosen.spill_dir))
+        job.train(data, local_path(folder, "--out"), chosen, restart, progress or Progress(), valid)
         return load(folder, verify=False)
 
 
 def inspect(
-    data: Data, *, config: Location | None = None, progress: Progress | None = None, **settings: Any
+    data: Data,
+    *,
+    config: Location | None = None,
+    write_config: Location | None = None,
+    progress: Progress | None = None,
+    **settings: Any,
 ) -> Report:
     """Each column's role and why, the table that it needs, and a config that fixes both."""
     from fmstream.training import job
 
-    return job.inspect(data, Settings.of(config, **settings), progress or Progress())
+    chosen = Settings.of(config, **settings)
+    _check_spill_dir(chosen)
+    if write_config is None:
+        return job.inspect(data, chosen, progress or Progress())
+    inputs = [*(locations_of(data) or ()), *(chosen.valid or ())]
+    inputs += [os.fspath(path) for path in (config, chosen.warm_start) if path]
+    with destination(write_config, inputs) as path:
+        report = job.inspect(data, chosen, progress or Progress())
+        write_text(path, report["config"])
+    return report
 
 
 def update(
@@ -283,18 +327,20 @@ def update(
     from fmstream.retraining import update as retraining
 
     chosen = UpdateSettings.of(config, **settings)
-    return retraining.update(data, Path(store), chosen, dry_run, accept, progress or Progress())
+    _check_spill_dir(chosen)
+    folder = local_path(store, "--store")
+    return retraining.update(data, folder, chosen, dry_run, accept, progress or Progress())
 
 
 def history(store: Location) -> Report:
     """A store's runs, oldest first, its live version, and the partitions that are set aside."""
     from fmstream.retraining.store import Store
 
-    return Store.existing(Path(store)).overview()
+    return Store.existing(local_path(store, "A store")).overview()
 
 
 def rollback(store: Location, before: str | None = None) -> Report:
     """Make the previous model live again, or the last one that had not learned `before`."""
     from fmstream.retraining.rollback import roll_back
 
-    return roll_back(Path(store), before)
+    return roll_back(local_path(store, "A store"), before)

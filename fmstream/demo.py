@@ -1,5 +1,6 @@
 """A small click log that a person can read, and a first model of it."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,9 @@ import pyarrow as pa
 import pyarrow.csv as pcsv
 
 from fmstream import api
-from fmstream.files import replacing
+from fmstream.errors import UsageError
+from fmstream.export.destination import destination
+from fmstream.files import local_path, replacing
 from fmstream.progress import Progress, log
 
 TOPICS = ["sport", "travel", "cooking", "finance", "games", "music", "cars", "fashion"]
@@ -51,11 +54,35 @@ def click_log(rows: int, seed: int) -> pa.Table:
     })  # fmt: skip
 
 
-def run_demo(folder: Path, progress: Progress) -> dict[str, Any]:
+def _as_csv(table: pa.Table) -> bytes:
+    content = io.BytesIO()
+    pcsv.write_csv(table, content, pcsv.WriteOptions(quoting_style="none"))
+    return content.getvalue()
+
+
+def _check_ours(logs: dict[Path, bytes], out: Path) -> None:
+    """The demo chooses its files' names, so it replaces only what an earlier demo wrote."""
+    foreign = [
+        path
+        for path, content in logs.items()
+        if path.exists() and (path.stat().st_size != len(content) or path.read_bytes() != content)
+    ]
+    if out.exists() and not all(path.exists() for path in logs):
+        foreign.append(out)
+    if foreign:
+        raise UsageError(
+            f"{foreign[0]} is not the demo's, and would be replaced. Give another --out."
+        )
+
+
+def run_demo(location: api.Location, progress: Progress) -> dict[str, Any]:
+    folder = local_path(location, "--out")
     train, test, out = folder / "train.csv", folder / "test.csv", folder / "model"
-    for seed, (path, rows) in enumerate(((train, TRAIN_ROWS), (test, TEST_ROWS)), 1):
-        with replacing(path) as file:
-            pcsv.write_csv(click_log(rows, seed), file, pcsv.WriteOptions(quoting_style="none"))
+    logs = {train: _as_csv(click_log(TRAIN_ROWS, 1)), test: _as_csv(click_log(TEST_ROWS, 2))}
+    _check_ours(logs, out)
+    for name, content in logs.items():
+        with destination(name) as path, replacing(path) as file:
+            file.write(content)
     log.info(f"Wrote {train}. Running: fmstream train {train} --label click --out {out}")
     model = api.train(train, out, label="click", restart=True, progress=progress)
     facts = {"out": str(out), "test_data": str(test), "seconds": progress.seconds}

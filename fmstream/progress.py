@@ -2,8 +2,6 @@
 
 import contextlib
 import logging
-import signal
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -25,7 +23,8 @@ class Progress:
     @contextlib.contextmanager
     def phase(self, name: str, rows: int | None = None) -> Iterator[None]:
         """Charge the time inside, less that of inner phases, to `name`."""
-        started, outer, self._nested = time.perf_counter(), self._nested, 0.0
+        started, outer = time.perf_counter(), self._nested
+        self._nested = 0.0
         try:
             yield
         finally:
@@ -45,13 +44,6 @@ class Progress:
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """Turn SIGTERM and Ctrl-C into a request, which the job honours at a safe point."""
-
-        def request_stop(*_: object) -> None:
-            self.stop_requested = True
-
-        with contextlib.ExitStack() as restore:
-            if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGTERM, signal.SIGINT):
-                    restore.callback(signal.signal, number, signal.signal(number, request_stop))
-            yield
+        """Entered by a job that can stop at a safe point. Signals belong to the program that
+        calls the library, so only the CLI's subclass catches any."""
+        yield

@@ -73,7 +73,9 @@ class _Estimator(BaseEstimator):
         return pa.table([*X.T], names=self._names())
 
     def _names(self) -> list[str]:
-        return [*getattr(self, "feature_names_in_", map("x{}".format, range(self.n_features_in_)))]
+        if hasattr(self, "feature_names_in_"):
+            return list(self.feature_names_in_)
+        return [f"x{number}" for number in range(self.n_features_in_)]
 
     def _column(self, y: Any) -> np.ndarray:
         if y is None:
@@ -99,7 +101,9 @@ class _Estimator(BaseEstimator):
             settings |= {"epochs": 1, "holdout": 0, "room_to_grow": True}
         with tempfile.TemporaryDirectory() as folder:
             if not first:
-                self.model_.save(settings.setdefault("warm_start", f"{folder}/model"))
+                # Not at a warm start that the user gave, which is their file.
+                settings["warm_start"] = f"{folder}/model"
+                self.model_.save(settings["warm_start"])
             self.model_: api.Model = api.train(table, label=LABEL, weight=WEIGHT, **settings)
         return self
 
@@ -147,7 +151,10 @@ class FMClassifier(ClassifierMixin, _Estimator):
             raise ValueError(
                 f"classes={classes} is not the same as on the first call: {self.classes_}."
             )
-        classes = (y if classes is None else classes) if first else self.classes_
+        if not first:
+            classes = self.classes_
+        elif classes is None:
+            classes = y
         return self._learn(X, self._encoded(y, classes), sample_weight, first, partial=True)
 
     def predict_proba(self, X: Any) -> np.ndarray:

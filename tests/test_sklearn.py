@@ -1,3 +1,6 @@
+import signal
+from pathlib import Path
+
 import numpy as np
 import pytest
 from helpers import clicks
@@ -7,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from fmstream.progress import Progress
 from fmstream.sklearn import FMClassifier, FMRegressor
 
 EXPECTED_FAILURES = {
@@ -48,3 +52,24 @@ def test_partial_fit_goes_on_from_the_last_call():
         errors.append(np.mean((estimator.predict(X) - FRAME["click"]) ** 2))
     assert errors == pytest.approx(sorted(errors, reverse=True))
     assert errors[-1] < 0.97 * errors[0]
+
+
+def test_ctrl_c_ends_a_search(monkeypatch):
+    monkeypatch.setattr(Progress, "epoch_done", lambda *_: signal.raise_signal(signal.SIGINT))
+    X, y = np.arange(80).reshape(40, 2), np.arange(40) % 2
+    search = GridSearchCV(FMClassifier(epochs=2, settings={"no_tune": True}), {"rank": [2]}, cv=2)
+    # A job that a shell runs in the background starts with SIGINT ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            search.fit(X, y)
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+
+
+def test_partial_fit_leaves_the_model_that_it_started_from():
+    X, y = np.arange(80).reshape(40, 2), np.arange(40) % 2
+    FMClassifier().partial_fit(X, y).model_.save("start")
+    before = Path("start").read_bytes()
+    FMClassifier(settings={"warm_start": "start"}).partial_fit(X, y).partial_fit(X, y)
+    assert Path("start").read_bytes() == before

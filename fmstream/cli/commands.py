@@ -12,9 +12,9 @@ import fmstream
 from fmstream.cli import views
 from fmstream.cli.console import Console
 from fmstream.cli.options import split_names, with_flags
+from fmstream.cli.streams import say, writing_output
 from fmstream.config import Reading, Settings, UpdateSettings
 from fmstream.errors import UsageError
-from fmstream.files import write_text
 
 app = typer.Typer(
     add_completion=False,
@@ -27,22 +27,26 @@ app = typer.Typer(
 _DATA_HELP = "Files, folders, globs, s3:// URIs, or - for standard input."
 Data = Annotated[list[str], typer.Argument(metavar="DATA...", help=_DATA_HELP)]
 MaybeData = Annotated[list[str] | None, typer.Argument(metavar="[DATA...]", help=_DATA_HELP)]
+# Locations are text, since a Path would turn s3://b into s3:/b.
 ModelPath = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="A train folder, a store or a compact export.")
+    str, typer.Argument(metavar="MODEL", help="A train folder, a store or a compact export.")
 ]
-StorePath = Annotated[Path, typer.Argument(metavar="STORE", help="The folder that update keeps.")]
+StorePath = Annotated[str, typer.Argument(metavar="STORE", help="The folder that update keeps.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="TOML settings. Flags win.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
 def _show(report: dict[str, Any], as_json: bool, view: Callable[[dict[str, Any]], str]) -> None:
-    if text := json.dumps(report, allow_nan=False) if as_json else view(report):
-        print(text)
+    text = json.dumps(report, allow_nan=False) if as_json else view(report)
+    if text:
+        with writing_output():
+            print(text)
 
 
 def _version(asked: bool) -> None:
     if asked:
-        print(f"fmstream {fmstream.__version__}")
+        with writing_output():
+            print(f"fmstream {fmstream.__version__}")
         raise typer.Exit
 
 
@@ -57,9 +61,7 @@ def _main(
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to work.")] = Path(
-        "fmstream-demo"
-    ),
+    out: Annotated[str, typer.Option(metavar="DIR", help="Where to work.")] = "fmstream-demo",
     as_json: Json = False,
 ) -> None:
     """Generate a small click log, train on it and score it."""
@@ -73,7 +75,7 @@ def demo(
 def inspect(
     data: Data,
     write_config: Annotated[
-        Path | None,
+        str | None,
         typer.Option(
             "--write-config", "--out", metavar="FILE", help="Write the choices as a config."
         ),
@@ -83,9 +85,9 @@ def inspect(
     **settings: Any,
 ) -> None:
     """Show each column's role and the table's size, without training."""
-    report = fmstream.inspect(data, config=config, progress=Console(), **settings)
-    if write_config:
-        write_text(write_config, report["config"])
+    report = fmstream.inspect(
+        data, config=config, write_config=write_config, progress=Console(), **settings
+    )
     _show(report, as_json, views.inspection)
 
 
@@ -93,7 +95,7 @@ def inspect(
 @with_flags(Settings)
 def train(
     data: Data,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the model and its checkpoints.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="For the model and its checkpoints.")],
     config: Config = None,
     restart: Annotated[bool, typer.Option("--restart", help="Drop an unfinished run.")] = False,
     as_json: Json = False,
@@ -102,7 +104,7 @@ def train(
     """Train a model. After a kill, the same command goes on."""
     console = Console()
     model = fmstream.train(data, out, config=config, restart=restart, progress=console, **settings)
-    _show({"out": str(out), **model.summary, "seconds": console.seconds}, as_json, views.training)
+    _show({"out": out, **model.summary, "seconds": console.seconds}, as_json, views.training)
 
 
 @app.command()
@@ -111,7 +113,7 @@ def predict(
     model: ModelPath,
     data: Data,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Parquet or CSV. Default: CSV on stdout.")
+        str | None, typer.Option(metavar="FILE", help="Parquet or CSV. Default: CSV on stdout.")
     ] = None,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COLS", help="Columns to carry through.")
@@ -123,10 +125,11 @@ def predict(
     if as_json and not out:
         raise UsageError("--json needs --out: without it, the predictions go to standard output.")
     console = Console(bars=bool(out) or not sys.stdout.isatty())
-    rows = fmstream.load(model).predict_to(data, out, split_names(keep), console, **reading)
+    with writing_output():
+        rows = fmstream.load(model).predict_to(data, out, split_names(keep), console, **reading)
     if out:
         _show(
-            {"rows": rows, "out": str(out)},
+            {"rows": rows, "out": out},
             as_json,
             "Wrote {rows:,} predictions to {out}".format_map,
         )
@@ -158,7 +161,7 @@ def evaluate(
 @with_flags(UpdateSettings)
 def update(
     data: Data,
-    store: Annotated[Path, typer.Option(metavar="DIR", help="The first run creates it.")],
+    store: Annotated[str, typer.Option(metavar="DIR", help="The first run creates it.")],
     config: Config = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show the plan and change nothing.")
@@ -185,7 +188,7 @@ def update(
     if as_json or dry_run or not in_cron:
         _show(report, as_json, views.update)
     for problem in report["problems"]:
-        print(f"fmstream: {views.printable(problem)}", file=sys.stderr)
+        say(f"fmstream: {problem}")
     raise typer.Exit(report["exit_code"])
 
 
@@ -212,7 +215,7 @@ def rollback(
 @with_flags(Reading)
 def export(
     model: ModelPath,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="NAME.onnx, or a compact file.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="NAME.onnx, or a compact file.")],
     data: MaybeData = None,
     precision: Annotated[int, typer.Option(metavar="32|16|8", help="Bits for each weight.")] = 32,
     as_json: Json = False,
@@ -243,11 +246,11 @@ def explain(
 @with_flags(Reading)
 def report(
     model: ModelPath,
-    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
+    out: Annotated[str, typer.Option(metavar="FILE.html", help="The page to write.")],
     data: MaybeData = None,
     as_json: Json = False,
     **reading: Any,
 ) -> None:
     """Write one page of plots, from DATA or else from the validation rows."""
     fmstream.load(model).report(out, data or None, **reading)
-    _show({"out": str(out)}, as_json, "Wrote {out}".format_map)
+    _show({"out": out}, as_json, "Wrote {out}".format_map)

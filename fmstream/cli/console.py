@@ -2,12 +2,13 @@
 
 import contextlib
 import logging
+import signal
 import sys
 import time
 from collections.abc import Iterator
 from typing import Any
 
-from fmstream.cli.views import printable
+from fmstream.cli.streams import say
 from fmstream.progress import Progress, log
 
 PATIENCE = 0.3  # Seconds of a phase before its bar appears.
@@ -15,14 +16,14 @@ PATIENCE = 0.3  # Seconds of a phase before its bar appears.
 
 class LogLines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Through whatever sys.stderr is now, so that a bar can move out of the way.
-        print(printable(record.getMessage()), file=sys.stderr)
+        say(record.getMessage())
 
 
 class Console(Progress):
     def __init__(self, bars: bool = True, quiet: bool = False) -> None:
         super().__init__()
-        self._draws, self._bar = bars and sys.stderr.isatty(), _Bar("", None)
+        self._draws = bars and sys.stderr.isatty()
+        self._bar = _Bar("", None)
         self._has_heading = False
         if quiet:
             log.setLevel(logging.WARNING)
@@ -39,6 +40,19 @@ class Console(Progress):
             if rows is not None:
                 self._bar.close()
                 self._bar = outer
+
+    @contextlib.contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Turn SIGTERM and Ctrl-C into a request, which the job honours at a safe point."""
+
+        def request_stop(*_: object) -> None:
+            self.stop_requested = True
+
+        with contextlib.ExitStack() as restore:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                earlier = signal.signal(number, request_stop)
+                restore.callback(signal.signal, number, earlier)
+            yield
 
     def advance(self, rows: int) -> None:
         if self._draws:

@@ -1,5 +1,6 @@
 """The process: its set-up, and the way each failure ends it."""
 
+import contextlib
 import gc
 import json
 import logging
@@ -10,7 +11,7 @@ from typing import NoReturn
 
 from fmstream.cli.commands import app
 from fmstream.cli.console import LogLines
-from fmstream.cli.views import printable
+from fmstream.cli.streams import flush_or_drop_output, occupy_closed_streams, say
 from fmstream.errors import FmstreamError, StoppedError, TooLargeError
 from fmstream.progress import log
 
@@ -25,13 +26,16 @@ class _WithoutPandas:
 
 
 def _fail(message: str, code: int) -> NoReturn:
-    print(f"fmstream: {printable(message)}", file=sys.stderr)
+    say(f"fmstream: {message}")
     if "--json" in sys.argv:
-        print(json.dumps({"error": message, "exit_code": code}))
+        with contextlib.suppress(OSError):
+            print(json.dumps({"error": message, "exit_code": code}))
+    flush_or_drop_output()
     sys.exit(code)
 
 
 def main() -> None:
+    occupy_closed_streams()
     # Nothing here uses BLAS, whose idle threads would spin on the cores that do the work.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.meta_path.insert(0, _WithoutPandas())

@@ -16,7 +16,8 @@ Command = Callable[..., None]
 
 def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
     kind, text, metavar = kind_of(field), field.metadata["help"], field.metadata["metavar"]
-    if choices := typing.get_args(kind) if kind != Names else ():
+    choices = typing.get_args(kind)
+    if choices and kind != Names:
         kind, metavar = str, "|".join(choices)
     if field.default:
         text += f" Default: {field.default}."

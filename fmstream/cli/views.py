@@ -19,13 +19,18 @@ def _cell(value: Any) -> str:
     if value is None:
         return "undefined"
     if isinstance(value, float):
-        return f"{value:.5f}" if 1e-3 <= abs(value) < 1e6 or not value else f"{value:.3g}"
-    return f"{value:,}" if isinstance(value, int) else printable(str(value))
+        is_moderate = value == 0 or 1e-3 <= abs(value) < 1e6
+        return f"{value:.5f}" if is_moderate else f"{value:.3g}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return printable(str(value))
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[Any]], left: Sequence[int] = (0,)) -> str:
     """The columns in `left` are flush left, and the others flush right."""
-    lines = [[*map(_cell, row)] for row in ([heading] if heading else []) + list(rows)]
+    if heading:
+        rows = [heading, *rows]
+    lines = [[_cell(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join(
         "  ".join(
@@ -56,7 +61,8 @@ def _columns(report: Report) -> str:
         field = fields.pop(role["column"], None)
         facts = ("", "")
         if field:
-            facts = (field["distinct"], _share(field["collisions"]) * (field["slots"] > 1))
+            collisions = field["collisions"] if field["slots"] > 1 else None
+            facts = (field["distinct"], _share(collisions))
         rows.append((role["column"], role["role"], *facts, _share(role["missing"]), role["reason"]))
     heading = ("column", "role", "distinct", "collide", "missing", "why")
     return (
@@ -75,7 +81,7 @@ def _validation(report: Report) -> list[str]:
     valid = report["validation"]
     if not valid:
         return []
-    loss = "log_loss" if "log_loss" in valid else "rmse"
+    loss = report["metric"]
     rivals = {
         report["model"]: loss,
         "linear baseline": "linear_baseline",
@@ -101,9 +107,10 @@ def training(report: Report) -> str:
     source = f"the best of {report['trials']} trials" if report["trials"] else "not searched"
     spent = sorted(report["seconds"].items(), key=lambda item: -item[1])
     times = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in spent if seconds >= 0.005)
+    settings = ", ".join(f"{_words(name)} {hyperparameters[name]:g}" for name in shown)
     return "\n".join([
         _columns(report),
-        f"Settings ({source}): " + ", ".join(f"{_words(n)} {hyperparameters[n]:g}" for n in shown) + ".",
+        f"Settings ({source}): {settings}.",
         *_validation(report),
         f"Time: {times}.",
         f"Model: {report['out']} ({in_units(report['bytes'])}), from {report['rows']:,} rows. "
@@ -170,12 +177,16 @@ def history(report: Report) -> str:
 
     def line(run: Report) -> tuple[Any, ...]:
         is_live = run["version"] == report["live"] and run["verdict"] == "published"
+        version = str(run["version"] or "")
+        if is_live:
+            version += " (live)"
+        gate = run["gate"] or {}
         return (
             run["time"][:16].replace("T", " "),
             run["verdict"],
-            f"{run['version'] or ''}{' (live)' * is_live}",
+            version,
             run["rows"],
-            *((run["gate"] or {}).get(key) or "" for key in figures),
+            *(gate.get(key) or "" for key in figures),
             _some(run["learned"]),
             " ".join(run["problems"]),
         )

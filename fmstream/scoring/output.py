@@ -21,13 +21,13 @@ SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz")
 FORMULA = r"(?s)^\s*(=|[-+@].*[(|!])"
 
 
-def check_suffix(path: Path | None) -> None:
-    if path and path.suffix and not path.name.lower().endswith(SUFFIXES):
-        raise UsageError(f"--out {path}: the name must end in one of {', '.join(SUFFIXES)}.")
+def check_suffix(name: str) -> None:
+    if Path(name).suffix and not name.lower().endswith(SUFFIXES):
+        raise UsageError(f"--out {name}: the name must end in one of {', '.join(SUFFIXES)}.")
 
 
-def _is_parquet(path: Path | None) -> bool:
-    return path is not None and path.suffix.lower() in (".parquet", ".pq")
+def _is_parquet(name: str) -> bool:
+    return name.lower().endswith((".parquet", ".pq"))
 
 
 def _inert(column: pa.Array) -> pa.Array:
@@ -38,11 +38,11 @@ def _inert(column: pa.Array) -> pa.Array:
     return column
 
 
-def _writer(stack: contextlib.ExitStack, path: Path | None, schema: pa.Schema) -> Any:
-    stack.enter_context(needing_room(path or Path("standard output")))
+def _writer(stack: contextlib.ExitStack, path: Path | None, name: str, schema: pa.Schema) -> Any:
+    stack.enter_context(needing_room(path or "standard output"))
     sink = stack.enter_context(replacing(path)) if path else sys.stdout.buffer
-    name = path.name.lower() if path else ""
-    if _is_parquet(path):
+    name = name.lower()
+    if _is_parquet(name):
         kept = schema.names[:-1]
         return pq.ParquetWriter(sink, schema, use_dictionary=kept, write_statistics=kept)
     if name.endswith(".gz"):
@@ -60,19 +60,26 @@ class _Unclosed:
     closed = False
 
     def __init__(self, file: Any) -> None:
-        self.write, self.flush, self.close = file.write, file.flush, file.flush
+        self.write = file.write
+        self.flush = file.flush
+        self.close = file.flush
 
 
-def write_predictions(batches: Iterable[pa.RecordBatch], path: Path | None, source: str) -> int:
-    """To standard output if there is no path. A file appears only once it is whole."""
-    form = decoded if _is_parquet(path) else _inert
+def write_predictions(
+    batches: Iterable[pa.RecordBatch], path: Path | None, name: str, source: str
+) -> int:
+    """In the format that `name` implies; to standard output if there is no path.
+
+    A file appears only once it is whole.
+    """
+    form = decoded if _is_parquet(name) else _inert
     plain = (pa.record_batch([*map(form, b.columns)], b.schema.names) for b in batches)
     first, rows = next(plain, None), 0
     if first is None:
         raise DataError(f"{source} has no rows to predict.")
     try:
         with contextlib.ExitStack() as stack:
-            writer = stack.enter_context(_writer(stack, path, first.schema))
+            writer = stack.enter_context(_writer(stack, path, name, first.schema))
             for batch in itertools.chain([first], plain):
                 writer.write_batch(
                     batch if batch.schema == first.schema else batch.cast(first.schema)

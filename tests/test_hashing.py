@@ -15,7 +15,7 @@ import fmstream
 from fmstream.errors import DataError
 from fmstream.features.cells import overlook
 from fmstream.features.ids import canonical_text, id_codes
-from fmstream.features.kinds import bin_codes
+from fmstream.features.kinds.bins import bin_codes
 from fmstream.features.numbers import whole_numbers
 
 SEEDS = st.integers(0, 2**32 - 1)

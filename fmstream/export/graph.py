@@ -22,14 +22,16 @@ class Graph:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         reserved = set(taken)
-        self._names = (name for n in itertools.count() if (name := f"t{n}") not in reserved)
+        numbered = (f"t{number}" for number in itertools.count())
+        self._names = (name for name in numbered if name not in reserved)
 
     def fresh(self) -> Value:
         return Value(next(self._names))
 
     def constant(self, value: Any) -> Value:
         array = np.array(value, object) if isinstance(value, str) else np.asarray(value)
-        self.constants.append(numpy_helper.from_array(array, name := self.fresh()))
+        name = self.fresh()
+        self.constants.append(numpy_helper.from_array(array, name))
         return name
 
     def node(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Value:
@@ -45,9 +47,25 @@ class Graph:
     def sum(self, value: Value, *axes: int) -> Value:
         return self.ReduceSum(value, list(axes), keepdims=0)
 
+    def to_double(self, value: Value) -> Value:
+        return self.Cast(value, to=DOUBLE)
+
+    def to_int64(self, value: Value) -> Value:
+        return self.Cast(value, to=INT64)
+
+    def first_part(self, texts: Value, **split: Any) -> Value:
+        """Of each text, the first part that StringSplit gives."""
+        # The extra text keeps the result one column wide when all the others are empty.
+        flat = self.Concat(self.Reshape(texts, [-1]), np.array(["x"], object), axis=0)
+        firsts = self.Gather(self.StringSplit(flat, outputs=2, **split), 0, axis=1)
+        return self.Reshape(self.Slice(firsts, [0], [-1]), self.Shape(texts), allowzero=1)
+
+    def trimmed(self, texts: Value) -> Value:
+        return self.first_part(texts, maxsplit=0)
+
     def murmur(self, value: Value, seed: int) -> Value:
         """onnxruntime's MurmurHash3 x86_32, as int64."""
-        return self.Cast(self.MurmurHash3(value, domain=MICROSOFT, seed=seed, positive=1), to=INT64)
+        return self.to_int64(self.MurmurHash3(value, domain=MICROSOFT, seed=seed, positive=1))
 
     def hash_pair(self, high: Value, low: Value) -> Value:
         shifted = self.BitShift(self.Cast(high, to=UINT64), np.uint64(32), direction="LEFT")

@@ -1,6 +1,7 @@
 """Small facts about Arrow arrays that every conversion needs."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sized
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,13 @@ class WrongTypeError(Exception):
 
 def overlook(rows: NDArray[Any], reason: str) -> None:
     """The `Reject` of a conversion whose failures may pass as missing."""
+
+
+def require_length(length: int, *arrays: Sized) -> None:
+    """Kernels check no bounds, so their callers do."""
+    for array in arrays:
+        if len(array) != length:
+            raise ValueError(f"An array has {len(array):,} items where {length:,} are expected.")
 
 
 def pooled(rows: int, width: int) -> NDArray[np.uint32]:
@@ -40,6 +48,16 @@ def as_text(array: pa.Array) -> pa.Array:
     if array.type in (pa.binary(), pa.large_binary()):
         return array.view(pa.string() if array.type == pa.binary() else pa.large_string())
     return array if is_text(array.type) else array.cast(pa.string())
+
+
+def cell_text(cell: pa.Scalar) -> str:
+    """A cell as explanations show it."""
+    value = cell.as_py()
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "(missing)"
+    return str(value).strip(" ")
 
 
 def raw_values(array: pa.Array, dtype: DTypeLike, extra: int = 0) -> NDArray[Any]:
@@ -65,6 +83,7 @@ def mask_of(flags: pa.Array) -> NDArray[np.bool_]:
 
 def with_missing(array: pa.Array, codes: NDArray[np.uint32], missing: int) -> NDArray[np.uint32]:
     """Set the codes of the array's nulls."""
+    require_length(len(array), codes)
     if array.null_count:
         valid = np.frombuffer(array.buffers()[0], np.uint8)
         mark_missing(valid, array.offset, len(array), missing, codes)

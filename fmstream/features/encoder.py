@@ -12,10 +12,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fmstream.errors import DataError
-from fmstream.features.cells import Reject, WrongTypeError, pooled
-from fmstream.features.kinds import DENSE_KINDS, SPARSE_KINDS, Entries
+from fmstream.features.cells import Reject, WrongTypeError, pooled, require_length
+from fmstream.features.kinds.base import Entries, MultiValued, SingleValued
+from fmstream.features.kinds.cross import CROSS
 from fmstream.features.labels import read_labels
-from fmstream.features.schema import Field, Schema
+from fmstream.features.schema import Schema
 from fmstream.kernels import blocks
 from fmstream.kernels.blocks import (
     ENTRY,
@@ -27,12 +28,12 @@ from fmstream.kernels.blocks import (
     Block,
     Words,
 )
-from fmstream.kernels.hashing import cross_codes
 from fmstream.progress import log
 from fmstream.sources.batch import Batch, key_of
 from fmstream.sources.dataset import Dataset
 
 Result = TypeVar("Result")
+LONGEST_SHOWN = 60  # Characters of a cell, in a message.
 
 
 @dataclass
@@ -75,9 +76,15 @@ def naming_column(batch: Batch, name: str) -> Iterator[None]:
 
 
 def _shown(cell: pa.Scalar) -> str:
-    value = cell.as_buffer().to_pybytes() if hasattr(cell, "as_buffer") and cell.is_valid else cell
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return repr(text[:60] + "..." * (len(text) > 60)) if cell.is_valid else "an empty cell"
+    if not cell.is_valid:
+        return "an empty cell"
+    if hasattr(cell, "as_buffer"):
+        text = cell.as_buffer().to_pybytes().decode(errors="replace")
+    else:
+        text = str(cell)
+    if len(text) > LONGEST_SHOWN:
+        text = text[:LONGEST_SHOWN] + "..."
+    return repr(text)
 
 
 def encode(schema: Schema, batch: Batch, labelled: bool) -> Encoded:
@@ -86,6 +93,7 @@ def encode(schema: Schema, batch: Batch, labelled: bool) -> Encoded:
 
     def column(name: str) -> tuple[pa.Array, Reject]:
         array = batch.columns[key_of(name)]
+        require_length(batch.rows, array)
         return array, lambda rows, reason: findings.note(
             rows, lambda r: f"{batch.locate(r)}, column '{name}': {_shown(array[r])} {reason}"
         )
@@ -97,44 +105,34 @@ def encode(schema: Schema, batch: Batch, labelled: bool) -> Encoded:
         with naming_column(batch, schema.target.label):
             header[LABEL], header[WEIGHT], header[SPLIT_KEY], first = read_labels(schema, column)
         findings.negatives = {no: batch.locate(row) for no, row in first.items()}
-    dense = dict(zip((field.name for field in schema.fields), words[HEADER:], strict=False))
-    sparse: dict[str, Entries] = {}
-    for source in (field for field in schema.fields if field.kind != "cross"):
-        array, reject = column(source.columns[0])
-        with naming_column(batch, source.columns[0]):
-            if source.dense:
-                DENSE_KINDS[source.kind](source, schema, array, reject, dense[source.name])
-            else:
-                arrays = [column(name)[0] for name in source.columns]
-                sparse[source.name] = SPARSE_KINDS[source.kind](source, schema, arrays, reject)
-    for cross in (field for field in schema.fields if field.kind == "cross"):
-        _cross(cross, dense, sparse)
-    entries = _interleave([sparse[f.name] for f in schema.fields[schema.dense :]], words)
+    # By field number. A single-valued field's codes are written straight into `words`.
+    fields: dict[int, Any] = dict(enumerate(words[HEADER:]))
+    for number, field, kind in schema.column_fields:
+        array, reject = column(field.columns[0])
+        with naming_column(batch, field.columns[0]):
+            if isinstance(kind, SingleValued):
+                kind.write_codes(field, schema, array, reject, fields[number])
+            elif isinstance(kind, MultiValued):
+                arrays = [column(name)[0] for name in field.columns]
+                fields[number] = kind.entries(field, schema, arrays, reject)
+    for number, parts in schema.crosses:
+        if number < schema.dense:
+            CROSS.write_codes([fields[part] for part in parts], fields[number])
+        else:
+            fields[number] = CROSS.entries([fields[part] for part in parts])
+    entries = _interleave([fields[n] for n in range(schema.dense, len(schema.fields))], words)
     records = pooled(batch.rows, len(words))
     blocks.interleave(words.view(np.float32), batch.rows, len(words), records.view(np.float32))
     return Encoded(batch, Block.of(records, entries), findings)
 
 
-def _cross(cross: Field, dense: dict[str, Words], sparse: dict[str, Entries]) -> None:
-    """At most one of the crossed fields is sparse. Each of its entries is then crossed."""
-    many = next((sparse[name] for name in cross.columns if name in sparse), None)
-    parts = [
-        dense[name] if not many else many.codes if name in sparse else dense[name].repeat(many[0])
-        for name in cross.columns
-    ]
-    codes = parts[0].copy()
-    for part in parts[1:]:
-        cross_codes(codes, part, len(codes))
-    if many:
-        sparse[cross.name] = many._replace(codes=codes)
-    else:
-        dense[cross.name][:] = codes
-
-
 def _interleave(fields: list[Entries], words: Words) -> Words | None:
-    """Merge the sparse fields' entries into row order, and count each row's."""
+    """Merge the multi-valued fields' entries into row order, and count each row's."""
     if not fields:
         return None
+    for counts, codes, values in fields:
+        require_length(words.shape[1], counts)
+        require_length(int(counts.sum()), codes, values)
     lengths = functools.reduce(np.add, (entries.lengths for entries in fields))
     words[ENTRY_COUNT] = lengths
     cursors, merged = np.cumsum(lengths) - lengths, pooled(int(lengths.sum()), ENTRY)

@@ -1,7 +1,13 @@
-"""Values of any type to the codes of their canonical text (docs/hashing.md)."""
+"""Values of any type to the codes of their canonical text (docs/hashing.md).
 
+Text is hashed in three places alone: `id_codes` for a batch, `id_coder` for a single value and
+`onnx_id_codes` in an exported graph.
+"""
+
+import math
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import mmh3
 import numpy as np
@@ -14,11 +20,15 @@ from fmstream.features.cells import (
     is_text,
     mask_of,
     raw_values,
+    require_length,
     text_buffers,
     with_missing,
 )
 from fmstream.kernels.blocks import Words
 from fmstream.kernels.hashing import hash_integers, hash_texts, look_up
+
+if TYPE_CHECKING:
+    from fmstream.export.graph import Graph, Value
 
 # Past these, a float cannot tell one whole number from the next.
 EXACT_BELOW = {16: 2.0**11, 32: 2.0**24, 64: 2.0**53}
@@ -28,10 +38,10 @@ _WHOLE_WITH_ZEROS = re.compile(WHOLE_WITH_ZEROS)
 
 
 def id_codes(array: pa.Array, seed: int, reject: Reject, out: Words | None = None) -> Words:
-    """A missing value has the code of the empty text."""
     kind, count = array.type, len(array)
     codes = np.empty(count, np.uint32) if out is None else out
-    missing = mmh3.hash(b"", seed, signed=False)
+    require_length(count, codes)
+    missing = missing_id_code(seed)
     if array.null_count == count:
         codes[:] = missing
         return codes
@@ -50,6 +60,28 @@ def id_codes(array: pa.Array, seed: int, reject: Reject, out: Words | None = Non
     else:
         return id_codes(_text_of(array), seed, reject, codes)
     return with_missing(array, codes, missing)
+
+
+def id_coder(seed: int) -> Callable[[Any], int]:
+    """From one Python value to its code. The coder raises ValueError for what is no id."""
+    return lambda value: mmh3.hash(canonical_text(value), seed, False)
+
+
+def missing_id_code(seed: int) -> int:
+    """A missing value has the code of the empty text."""
+    return id_coder(seed)("")
+
+
+def onnx_id_codes(graph: "Graph", texts: "Value", seed: int) -> "Value":
+    texts = graph.trimmed(texts)
+    is_whole = graph.RegexFullMatch(texts, pattern=WHOLE_WITH_ZEROS)
+    before_point = graph.first_part(texts, delimiter=".", maxsplit=1)
+    codes = graph.Where(is_whole, graph.murmur(before_point, seed), graph.murmur(texts, seed))
+    for word in ("true", "false"):
+        any_case = "".join(f"[{letter}{letter.upper()}]" for letter in word)
+        is_word = graph.RegexFullMatch(texts, pattern=any_case)
+        codes = graph.Where(is_word, id_coder(seed)(word), codes)
+    return codes
 
 
 def _hash_whole(values: np.ndarray, seed: int, codes: Words) -> None:
@@ -88,13 +120,15 @@ def canonical_text(value: Any) -> str | bytes:
         text = value.strip(" ")
         if text[-1:] == "0":
             return text.partition(".")[0] if _WHOLE_WITH_ZEROS.fullmatch(text) else text
-        return lower if 3 < len(text) < 6 and (lower := text.lower()) in ("true", "false") else text
+        if 3 < len(text) < 6 and text.lower() in ("true", "false"):
+            return text.lower()
+        return text
     if type(value) is int:
         return str(value)
     if value is None:
         return ""
     if isinstance(value, float | np.floating):
-        if value != value:
+        if math.isnan(value):
             return ""
         if float(value).is_integer():
             if abs(float(value)) >= EXACT_BELOW[getattr(value, "itemsize", 8) * 8]:

@@ -95,11 +95,13 @@ def places_within(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
 
 def _spark_vector(array: pa.Array) -> Items:
     """Type 0 lists its indices; type 1 is dense."""
+    if array.type.num_fields != 4:
+        raise WrongTypeError(f"holds {array.type} where a map, a vector or lists are expected")
     form, _, indices, values = array.flatten()
     lengths, numbers = _flatten(values)
     counts, listed = _flatten(indices)
     is_sparse = mask_of(pc.equal(form, 0))
-    if (counts != lengths * is_sparse).any():
+    if (counts != np.where(is_sparse, lengths, 0)).any():
         raise WrongTypeError("has vectors with more or fewer values than indices")
     names = places_within(lengths)
     names[np.repeat(is_sparse, lengths)] = raw_values(listed.cast(pa.int64()), np.int64)

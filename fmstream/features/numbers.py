@@ -1,6 +1,8 @@
 """Values of any type to float64, with numbers spelled as people spell them."""
 
 import contextlib
+import math
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,10 +21,14 @@ from fmstream.features.cells import (
 )
 from fmstream.kernels.text import parse_counts
 
+if TYPE_CHECKING:
+    from fmstream.export.graph import Graph, Value
+
 Floats = NDArray[np.float64]
 MISSING = r"^(|na|n/a|#n/a|nan|null|none|\?|-|\\n)$"
 NOT_A_NUMBER = "is not a number. Mend it, or read the column as ids with --categorical."
 _PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_ONNX_PLAIN = r"(?i)[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d\d?)?|inf|infinity)"
 _DECIMAL_POINT = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 _DECIMAL_COMMA = r"^[-+]?(\d+,\d+(e[-+]?\d+)?|[1-9]\d{0,2}(\.\d{3})+(,\d*)?)$"
 _ORNAMENTS = "^[$€£¥]\\s*|[\\s\u00a0]*[$€£¥%]$|['’\u00a0\u202f]"
@@ -46,6 +52,22 @@ def to_numbers(array: pa.Array, decimal: str | None, reject: Reject) -> Floats:
     except pa.ArrowNotImplementedError:
         raise WrongTypeError(f"holds {kind} where a number is expected") from None
     return numbers / unit if unit != 1 else numbers
+
+
+def plain_number(value: Any, decimal: str | None) -> float:
+    """One Python value. Raises ValueError or TypeError for what only `to_numbers` can judge."""
+    if type(value) is str and (decimal or "_" in value or not value.isascii()):
+        raise ValueError
+    return math.nan if value is None or value == "" else float(value)
+
+
+def onnx_numbers(graph: "Graph", cells: "Value", are_text: bool) -> "Value":
+    """NaN for text that is no plain number."""
+    if not are_text:
+        return cells
+    texts = graph.trimmed(cells)
+    is_number = graph.RegexFullMatch(texts, pattern=_ONNX_PLAIN)
+    return graph.to_double(graph.Where(is_number, texts, "nan"))
 
 
 def whole_numbers(array: pa.Array) -> NDArray[np.int64] | None:
@@ -106,7 +128,9 @@ def _decimal_mark(text: pa.Array) -> str | None:
     as_point = mask_of(pc.match_substring_regex(text, f"{_DECIMAL_POINT}|{_PLAIN}"))
     as_comma = mask_of(pc.match_substring_regex(text, rf"{_DECIMAL_COMMA}|^[-+]?\d+$|inf"))
     point, comma = (as_point & ~as_comma).any(), (as_comma & ~as_point).any()
-    return None if point == comma else "." if point else ","
+    if point == comma:
+        return None
+    return "." if point else ","
 
 
 def _with_decimal_points(text: pa.Array, decimal: str | None, reject: Reject) -> pa.Array:

@@ -2,15 +2,20 @@
 
 import dataclasses
 import functools
+import itertools
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import mmh3
 
+from fmstream.features.kinds import KINDS
+from fmstream.features.kinds.base import ColumnKind
+from fmstream.features.kinds.cross import CROSS
 from fmstream.sources.batch import key_of
 
 HASH_VERSION = 1
-Kind = Literal["id", "bins", "hour", "weekday", "cross", "value", "tags", "sparse"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,7 @@ class Field:
     """A source of features with a region of the table to itself. A column gives one or two."""
 
     name: str
-    kind: Kind
+    kind: str  # A key of KINDS.
     columns: tuple[str, ...]  # One; for a cross, the crossed fields; or indices and values.
     dense: bool = True  # Exactly one feature in each row, of value 1.
     edges: tuple[float, ...] = ()  # bins
@@ -38,34 +43,30 @@ class Field:
 
     @property
     def hashed(self) -> bool:
-        return self.kind in ("id", "cross", "tags", "sparse")
+        return self.most_codes is None
 
     @property
     def most_codes(self) -> int | None:
         """How many distinct codes there can be. None if they are hashed."""
-        if self.hashed:
-            return None
-        return {"value": 1, "hour": 25, "weekday": 8}.get(self.kind, len(self.edges) + 2)
+        return KINDS[self.kind].most_codes(self)
 
     @property
     def missing_code(self) -> int | None:
         """The code of a missing value. None for a cross, and where it gives no feature."""
-        if self.is_cross or not self.dense:
-            return None
-        return mmh3.hash(b"", self.seed, signed=False) if self.hashed else 0
+        return KINDS[self.kind].missing_code(self)
 
     @property
     def title(self) -> str:
         """What a user calls it: the name of a cross, or else its column."""
-        return self.name if self.is_cross else self.columns[0]
+        return KINDS[self.kind].title(self)
 
     @property
     def is_cross(self) -> bool:
-        return self.kind == "cross"
+        return KINDS.get(self.kind) is CROSS
 
     @property
     def has_signed_values(self) -> bool:
-        return self.kind == "value"
+        return KINDS[self.kind].has_signed_values
 
 
 @dataclass(frozen=True)
@@ -99,12 +100,50 @@ class Role:
 
 @dataclass(frozen=True)
 class Schema:
-    fields: tuple[Field, ...]  # Dense ones first, each run in order of name.
+    fields: tuple[Field, ...]  # Single-valued ones first, each run in order of name.
     target: Target
     roles: tuple[Role, ...] = ()
     time_format: str | None = None
     decimal: str | None = None
     headerless: tuple[str, ...] = ()  # The training files' columns, if they had no header.
+
+    def __post_init__(self) -> None:
+        """Raises ValueError for fields that would lead the encoder or a kernel astray."""
+        for number, field in enumerate(self.fields):
+            if field.kind not in KINDS:
+                raise ValueError(f"Field '{field.name}' is of the unknown kind '{field.kind}'.")
+            if self.numbers[field.name] != number:
+                raise ValueError(f"Two fields are named '{field.name}'.")
+        if not all(field.dense for field in self.fields[: self.dense]):
+            raise ValueError("The single-valued fields do not come first.")
+        for field in self.fields:
+            try:
+                KINDS[field.kind].check(field, self)
+            except ValueError as error:
+                raise ValueError(f"Field '{field.name}' {error}.") from None
+
+    @functools.cached_property
+    def numbers(self) -> dict[str, int]:
+        """Each field's place, by its name."""
+        return {field.name: number for number, field in enumerate(self.fields)}
+
+    def field_named(self, name: str) -> Field:
+        return self.fields[self.numbers[name]]
+
+    @functools.cached_property
+    def column_fields(self) -> list[tuple[int, Field, ColumnKind]]:
+        """The number, the field and the kind of all but the crosses."""
+        every = ((number, field, KINDS[field.kind]) for number, field in enumerate(self.fields))
+        return [(n, field, kind) for n, field, kind in every if isinstance(kind, ColumnKind)]
+
+    @functools.cached_property
+    def crosses(self) -> list[tuple[int, list[int]]]:
+        """The number of each cross, and the numbers of its parts."""
+        return [
+            (number, [self.numbers[name] for name in field.columns])
+            for number, field in enumerate(self.fields)
+            if field.is_cross
+        ]
 
     @functools.cached_property
     def dense(self) -> int:
@@ -113,11 +152,14 @@ class Schema:
     @functools.cached_property
     def columns(self) -> list[str]:
         """The source columns that scoring needs."""
-        read = (field.columns for field in self.fields if field.kind != "cross")
-        return list(dict.fromkeys(name for names in read for name in names))
+        names = (name for _, field, _ in self.column_fields for name in field.columns)
+        return list(dict.fromkeys(names))
 
     def keys(self, labelled: bool) -> list[str]:
-        return list(dict.fromkeys([*map(key_of, self.columns), *self.target.keys * labelled]))
+        keys = [key_of(name) for name in self.columns]
+        if labelled:
+            keys += self.target.keys
+        return list(dict.fromkeys(keys))
 
     def with_target(self, **changes: Any) -> "Schema":
         return dataclasses.replace(self, target=dataclasses.replace(self.target, **changes))
@@ -128,7 +170,7 @@ class Schema:
             return {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
 
         parts: dict[str, Any] = {
-            "fields": tuple(Field(**frozen(field)) for field in stored["fields"]),
+            "fields": _stored_fields([Field(**frozen(field)) for field in stored["fields"]]),
             "target": Target(**stored["target"]),
             "roles": tuple(Role(**role) for role in stored["roles"]),
         }
@@ -137,4 +179,37 @@ class Schema:
 
 def in_field_order(fields: list[Field]) -> tuple[Field, ...]:
     """An order that does not depend on the order of the columns."""
-    return tuple(sorted(fields, key=lambda field: (not field.dense, key_of(field.name))))
+    return tuple(sorted(fields, key=lambda f: (not f.dense, key_of(f.name), f.name)))
+
+
+def with_distinct_names(fields: Sequence[Field]) -> list[Field]:
+    """A made-up name, such as `at (hour)` or `a:b`, gives way to a column or an earlier field."""
+    taken = {name for field in fields if not field.is_cross for name in field.columns}
+    distinct = []
+    for field in fields:
+        name = field.name
+        if field.is_cross or name not in field.columns:
+            numbers = itertools.count(2)
+            while name in taken:
+                name = f"{field.name} ({next(numbers)})"
+            taken.add(name)
+        distinct.append(dataclasses.replace(field, name=name))
+    return distinct
+
+
+def _stored_fields(fields: list[Field]) -> tuple[Field, ...]:
+    """Version 0.1.0 could give two fields one name. Only a cross depends on names to score."""
+    if len({field.name for field in fields}) == len(fields):
+        return tuple(fields)
+    uses = Counter(field.name for field in fields if not field.is_cross)
+    renamed = with_distinct_names(fields)
+    new_names = {
+        old.name: new.name for old, new in zip(fields, renamed, strict=True) if not old.is_cross
+    }
+    for number, field in enumerate(renamed):
+        if field.is_cross:
+            if any(uses[name] != 1 for name in field.columns):
+                raise ValueError(f"It is not clear which fields '{field.name}' crosses.")
+            parts = tuple(new_names[name] for name in field.columns)
+            renamed[number] = dataclasses.replace(field, columns=parts)
+    return tuple(renamed)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,9 @@ import pyarrow.compute as pc
 from fmstream.features.cells import Reject, as_text, decoded, is_text, mask_of, overlook
 from fmstream.features.numbers import MISSING, Floats, to_numbers
 from fmstream.sources.batch import invalid_rows
+
+if TYPE_CHECKING:
+    from fmstream.export.graph import Graph, Value
 
 ISO = r"^\d{4}-\d\d-\d\d([ T]\d\d(:\d\d(:\d\d(\.\d+)?)?)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)?)?$"
 NOT_A_TIME = "is not a time that can be read. Give its spelling with --time-format."
@@ -98,6 +102,14 @@ def _unix(numbers: Floats, reject: Reject) -> Floats:
     return numbers
 
 
+def onnx_seconds(graph: "Graph", times: "Value") -> "Value":
+    """Unix times in any unit, as `_unix` reads them."""
+    for _ in ("ms", "us", "ns"):
+        is_finer = graph.GreaterOrEqual(graph.Abs(times), _LAST_IN_SECONDS)
+        times = graph.Where(is_finer, graph.Div(times, 1e3), times)
+    return times
+
+
 def _recognise(text: pa.Array, reject: Reject) -> Floats:
     seconds = np.full(len(text), np.nan)
     iso = np.flatnonzero(mask_of(pc.match_substring_regex(text, ISO)))
@@ -115,16 +127,3 @@ def _recognise(text: pa.Array, reject: Reject) -> Floats:
         else:
             reject(rest, ambiguity(spellings) if spellings else NOT_A_TIME)
     return seconds
-
-
-def hour_of(seconds: Floats) -> Floats:
-    return _within(np.floor(seconds / 3600), 24)
-
-
-def weekday_of(seconds: Floats) -> Floats:
-    """Monday is 0."""
-    return _within(np.floor(seconds / 86400) + 3, 7)
-
-
-def _within(count: Floats, period: int) -> Floats:
-    return count - np.floor(count / period) * period  # NumPy's % is slow on floats.

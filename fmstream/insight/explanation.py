@@ -5,18 +5,15 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from fmstream.errors import DataError, UsageError
-from fmstream.features.cells import overlook
 from fmstream.features.encoder import Audit, Encoded, encode, encode_all
-from fmstream.features.ids import id_codes
-from fmstream.features.lists import pairs_of, tags_of
-from fmstream.features.schema import Field, Schema
+from fmstream.features.kinds import KINDS
+from fmstream.features.schema import Schema
 from fmstream.insight.terms import Features, terms
-from fmstream.kernels.blocks import CODE, ENTRY_COUNT, FIELD
+from fmstream.kernels.blocks import CODE, ENTRY_COUNT, FIELD, HEADER
 from fmstream.scoring.batch import as_read
-from fmstream.sources.batch import Batch, key_of
+from fmstream.sources.batch import Batch
 from fmstream.sources.dataset import Dataset
 from fmstream.state.saved import SavedModel
 
@@ -25,15 +22,11 @@ SAMPLE_ROWS, SAMPLE_PAIRS, PAIRS_AT_ONCE = 10_000, 2e7, 1e6
 MOST_PAIRS = 1000  # Of columns, in a report.
 
 
-def _column_of(field: Field) -> str:
-    return field.name if field.kind == "cross" else field.columns[0]
-
-
 def importance(model: SavedModel, chunks: Iterable[Features]) -> dict[str, Any]:
     """A term's importance is its standard deviation over the rows."""
     fields = model.spec.schema.fields
-    names = list(dict.fromkeys(map(_column_of, fields)))
-    belongs = np.eye(len(names))[[names.index(_column_of(field)) for field in fields]]
+    names = list(dict.fromkeys(field.title for field in fields))
+    belongs = np.eye(len(names))[[names.index(field.title) for field in fields]]
     # Each column's terms alone on the diagonal, pairs above it, and a last row of totals.
     rows, sums = 0, np.zeros((2, len(names) + 1, len(names)))
     for features in chunks:
@@ -98,38 +91,13 @@ def overall(model: SavedModel, dataset: Dataset | None) -> dict[str, Any]:
     return importance(model, chunks())
 
 
-def _text(cell: pa.Scalar) -> str:
-    value = cell.as_py()
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return "(missing)" if value is None or value != value else str(value).strip(" ")
-
-
 def _feature_names(schema: Schema, encoded: Encoded) -> list[str]:
     """`field=value` for each feature of a one-row batch."""
-    cells, fields = encoded.batch.columns, {field.name: field for field in schema.fields}
-
-    def whole(field: Field) -> str:
-        parts = [fields[name] for name in field.columns] if field.kind == "cross" else [field]
-        return ":".join(_text(cells[part.key][0]) for part in parts)
-
-    def items(field: Field) -> dict[int, str]:
-        arrays = [cells[key_of(name)] for name in field.columns if field.kind != "cross"]
-        if field.kind not in ("tags", "sparse"):
-            return {}
-        names = (
-            tags_of(arrays[0], field.separator) if field.kind == "tags" else pairs_of(*arrays)
-        ).names
-        return dict(
-            zip(id_codes(names, field.seed, overlook).tolist(), map(_text, names), strict=True)
-        )
-
-    known = [(field.name, items(field), whole(field)) for field in schema.fields]
-    found = [
-        *((n, -1) for n in range(schema.dense)),
-        *encoded.block.entries[:, [FIELD, CODE]].tolist(),
-    ]
-    return [f"{known[n][0]}={known[n][1].get(code, known[n][2])}" for n, code in found]
+    fields, block = schema.fields, encoded.block
+    namers = [KINDS[field.kind].namer(field, schema, encoded.batch.columns) for field in fields]
+    single_valued = enumerate(block.records[0, HEADER:].tolist())
+    features = [*single_valued, *block.entries[:, [FIELD, CODE]].tolist()]
+    return [f"{fields[number].name}={namers[number](code)}" for number, code in features]
 
 
 def _find_row(dataset: Dataset, schema: Schema, row: int) -> Batch:

@@ -43,7 +43,8 @@ class OneRow(threading.local):
         if len(encoded) > self._dense:
             fields = enumerate(encoded[self._dense :], self._dense)
             words = [word for field, pairs in fields for pair in pairs for word in (*pair, field)]
-            if (count := len(words) // ENTRY) > self._room:
+            count = len(words) // ENTRY
+            if count > self._room:
                 self._make_room(count)
             if count:
                 struct.pack_into("IfI" * count, self._block.entries.data, 0, *words)
@@ -70,7 +71,7 @@ class Online:
         theirs = [n for n, field in enumerate(fields) if keys & set(map(key_of, field.columns))]
         shared = [n for n in range(len(fields)) if n not in theirs]
         # A cross, or one of Poly2's pairs, is a feature of both sides at once.
-        if self._scorer.spec.shape.pairs or any(field.kind == "cross" for field in fields):
+        if self._scorer.spec.shape.pairs or self._schema.crosses:
             return None, self._scorer, self._schema
 
         def part(numbers: list[int]) -> tuple[Scorer, Schema]:

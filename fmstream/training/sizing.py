@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from fmstream.config import Settings
 from fmstream.errors import UsageError, nearest
-from fmstream.features.kinds import CLOCK_EDGES
 from fmstream.features.schema import Schema
 from fmstream.kernels.hashing import BIN_SHIFT
 from fmstream.kernels.optimizers import OPTIMIZERS
@@ -94,9 +93,9 @@ def _groups(
 def distinct_features(spec: ModelSpec, stats: DatasetStats) -> NDArray[np.float64]:
     """How many features each region must hold."""
     fields = spec.schema.fields
-    most_bins = [len(CLOCK_EDGES.get(field.kind, field.edges)) + 2 for field in fields]
-    counts = np.where([field.hashed for field in fields], stats.distinct, most_bins)
-    counts[[field.kind == "value" for field in fields]] = 1
+    counts = np.where(
+        [f.hashed for f in fields], stats.distinct, [f.most_codes or 0 for f in fields]
+    )
     if spec.shape.pairs:
         # A pair of fields has no more distinct pairs than the rows hold.
         per_row = np.array([1 if f.dense else max(1, stats.entries / stats.rows) for f in fields])

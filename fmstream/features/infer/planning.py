@@ -12,9 +12,17 @@ from fmstream.config import Settings, flag_of
 from fmstream.errors import DataError, UsageError, nearest
 from fmstream.features.cells import WrongTypeError, overlook
 from fmstream.features.encoder import encode
-from fmstream.features.infer.roles import Choice, ColumnSample, choose, fields_of
+from fmstream.features.infer.roles import KINDS_OF_ROLE, Choice, choose, fields_of
+from fmstream.features.infer.sample import ColumnSample
 from fmstream.features.labels import label_words, row_times
-from fmstream.features.schema import Field, Role, Schema, Target, in_field_order
+from fmstream.features.schema import (
+    Field,
+    Role,
+    Schema,
+    Target,
+    in_field_order,
+    with_distinct_names,
+)
 from fmstream.kernels.blocks import LABEL, Block
 from fmstream.kernels.losses import LOSSES
 from fmstream.parallel import in_order
@@ -23,9 +31,9 @@ from fmstream.sources.dataset import PERIOD, Dataset
 
 SAMPLE_ROWS, SAMPLE_VALUES = 60_000, 1_300_000
 MOST_TRIAL_COLUMNS = 100  # Columns times trials. Wider tables are judged column by column.
-ROLE_SETTINGS = ("categorical", "binned", "numeric", "timestamps", "tags", "sparse")
+ROLE_SETTINGS = tuple(KINDS_OF_ROLE)
 
-# Given a schema, the sample and some rival schemas: which rivals clearly predict better?
+# Given a schema, the sample and some candidate schemas: which candidates clearly predict better?
 RoleSelector = Callable[[Schema, list[Batch], list[Schema]], list[bool]]
 
 
@@ -128,8 +136,8 @@ def _crosses(fields: list[Field], columns: Columns, settings: Settings) -> list[
         parts = sorted((principal[name] for name in names), key=lambda field: key_of(field.name))
         if sum(not part.dense for part in parts) > 1:
             raise UsageError(f"--cross {spec}: at most one column may be a list, map or value.")
-        titles = tuple(part.name for part in parts)
-        crosses[titles] = Field(":".join(titles), "cross", titles, all(p.dense for p in parts))
+        crossed = tuple(part.name for part in parts)
+        crosses[crossed] = Field(":".join(crossed), "cross", crossed, all(p.dense for p in parts))
     return list(crosses.values())
 
 
@@ -185,7 +193,9 @@ def plan(dataset: Dataset, settings: Settings, role_selector: RoleSelector) -> S
     decided = dict(zip(names, in_order(decide, names, dataset.threads), strict=True))
 
     def assembled(decisions: dict[str, tuple[Choice, list[Field]]]) -> Schema:
-        fields = [field for _, found in decisions.values() for field in found]
+        # Crosses name their parts, so those names are settled first.
+        fields = with_distinct_names([field for _, found in decisions.values() for field in found])
+        fields = with_distinct_names(fields + _crosses(fields, columns, settings))
         roles = [
             *(Role(name, role, "named by you") for name, role in about.items() if name),
             *(
@@ -196,7 +206,7 @@ def plan(dataset: Dataset, settings: Settings, role_selector: RoleSelector) -> S
         ]
         return dataclasses.replace(
             schema,
-            fields=in_field_order(fields + _crosses(fields, columns, settings)),
+            fields=in_field_order(fields),
             roles=tuple(roles),
             time_format=next((s.spelling for s in samples.values() if s.spelling), None),
         )
@@ -204,10 +214,11 @@ def plan(dataset: Dataset, settings: Settings, role_selector: RoleSelector) -> S
     both = Choice(["categorical", "binned"], "integers that do best as ids and bins together")
     doubtful = [name for name, (choice, _) in decided.items() if choice.doubtful]
     if doubtful and len(doubtful) * len(names) <= MOST_TRIAL_COLUMNS:
-        rivals = [{name: (both, fields_of(samples[name], both.roles, None))} for name in doubtful]
-        wins = role_selector(assembled(decided), batches, [assembled(decided | r) for r in rivals])
-        decided |= {
-            k: v for rival, won in zip(rivals, wins, strict=True) if won for k, v in rival.items()
-        }
+        changes = {name: (both, fields_of(samples[name], both.roles, None)) for name in doubtful}
+        candidates = [assembled(decided | {name: changes[name]}) for name in doubtful]
+        wins = role_selector(assembled(decided), batches, candidates)
+        for name, won in zip(doubtful, wins, strict=True):
+            if won:
+                decided[name] = changes[name]
     schema = assembled(decided)
     return _with_clock(schema, batches) if target.time else schema

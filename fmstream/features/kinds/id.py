@@ -1,0 +1,38 @@
+"""A category: the hash of the cell's canonical text (docs/hashing.md)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from fmstream.features.cells import Reject
+from fmstream.features.ids import id_coder, id_codes, missing_id_code, onnx_id_codes
+from fmstream.features.kinds.base import OnnxColumn, RowCoder, SingleValued
+from fmstream.kernels.blocks import Words
+
+if TYPE_CHECKING:
+    from fmstream.export.graph import Graph, Value
+    from fmstream.features.schema import Field, Schema
+
+
+class Id(SingleValued):
+    def most_codes(self, field: Field) -> None:
+        return None
+
+    def missing_code(self, field: Field) -> int:
+        return missing_id_code(field.seed)
+
+    def write_codes(
+        self, field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Words
+    ) -> None:
+        id_codes(array, field.seed, reject, out)
+
+    def row_coder(self, field: Field, schema: Schema) -> RowCoder:
+        return id_coder(field.seed)
+
+    def onnx_needs_text(self, field: Field) -> bool:
+        return True
+
+    def onnx_codes(self, field: Field, graph: Graph, column: OnnxColumn) -> Value:
+        return onnx_id_codes(graph, column.cells, field.seed)

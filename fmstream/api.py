@@ -69,7 +69,7 @@ class Model:
 
     @property
     def _metric(self) -> str:
-        return "log_loss" if self._saved.spec.binary else "rmse"
+        return self._saved.spec.objective.metric
 
     def _destination(
         self, out: Location, data: Data = None
@@ -253,7 +253,7 @@ def load(path: Location, verify: bool = True) -> Model:
 
     `verify=False` skips the checksum, and with it the only read of the optimizer's state.
     """
-    return Model(SavedModel(local_path(path, "A model"), verify))
+    return Model(SavedModel(local_path(path, "A model"), verify).read_weights())
 
 
 def _check_spill_dir(settings: Settings) -> None:

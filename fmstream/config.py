@@ -16,9 +16,31 @@ from typing import Any, Literal, Self
 from fmstream.errors import UsageError, nearest, require_extra
 
 ModelName = Literal["fm", "linear", "poly2", "fwfm", "ffm"]
-LossName = Literal["logistic", "squared"]
+LossName = Literal["logistic", "squared", "poisson"]
 OptimizerName = Literal["adagrad", "sgd", "ftrl"]
 Names = tuple[str, ...]
+
+# What a later run keeps unless it is told otherwise, besides what the model itself shows.
+# The rest say which data one run reads, how fast it works, and when it raises an alarm.
+KEPT = {
+    # By every run that goes on from the model.
+    "model": (
+        *("ignore", "categorical", "binned", "numeric", "timestamps", "tags", "sparse"),
+        *("cross", "group", "meet", "bits", "no_tune", "tune_budget", "room_to_grow"),
+        *("learning_rate", "l2", "linear_learning_rate", "linear_l2", "rare_l2"),
+        *("keep_negatives", "sampled_negatives", "no_shuffle"),
+    ),
+    # By the next `train` from a `train` model, and by the next `update` of a store.
+    "command": (
+        *("epochs", "holdout", "label_delay", "settle", "half_life", "expire_after"),
+        *("tolerance", "keep_versions"),
+    ),
+}
+EITHER_OR = (("valid", "holdout"), ("no_tune", "tune_budget"))  # The first, if given, wins.
+INCIDENTAL = (  # These leave the model as it is.
+    *("threads", "checkpoint_every", "spill_dir", "spill_limit", "cluster", "workers"),
+    *("label_delay", "settle", "max_age", "keep_versions", "exclude"),
+)
 
 
 def option(
@@ -49,17 +71,44 @@ class Reading:
     workers: int | None = option(None, "N", "Start a local Dask cluster of N workers.", 1, 1024)
     cluster: str | None = option(None, "ADDRESS", "Join a running Dask scheduler.")
 
+    given: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)  # By the user.
+
+    @classmethod
+    def options(cls) -> list[dataclasses.Field[Any]]:
+        return [field for field in dataclasses.fields(cls) if field.metadata]
+
     @classmethod
     def of(cls, config: str | os.PathLike[str] | None = None, **given: Any) -> Self:
         """Settings from a TOML file and from keywords, which win. None means not given."""
-        known = {field.name: field for field in dataclasses.fields(cls)}
+        known = {field.name: field for field in cls.options()}
         values = {key: value for key, value in _read_toml(config).items() if key in known}
         for key, value in given.items():
             if key not in known:
                 raise UsageError(f"Unknown setting '{key}'.{nearest(key, known)}")
             if value is not None:
                 values[key] = value
-        return cls(**{key: _checked(known[key], value) for key, value in values.items()})
+        checked = {key: _checked(known[key], value) for key, value in values.items()}
+        return cls(**checked, given=frozenset(checked))
+
+    def over(self, earlier: Mapping[str, Any]) -> Self:
+        """These settings, with an earlier run's wherever none is given."""
+        kept = {
+            field.name: _checked(field, earlier[field.name])
+            for field in self.options()
+            if field.name in earlier.keys() - self.given and earlier[field.name] is not None
+        }
+        for one, other in EITHER_OR:
+            if one in self.given and getattr(self, one):
+                kept.pop(other, None)
+        return dataclasses.replace(self, **kept)
+
+    def kept_by(self, keeper: Literal["model", "command"]) -> dict[str, Any]:
+        """The settings that a later run keeps, where they are not the defaults."""
+        return {
+            field.name: getattr(self, field.name)
+            for field in self.options()
+            if field.name in KEPT[keeper] and getattr(self, field.name) != field.default
+        }
 
     @property
     def on_cluster(self) -> bool:
@@ -101,7 +150,7 @@ class Settings(Reading):
     meet: Names = option((), "A:B", "Groups that interact. Default: every two different ones.")
 
     model: ModelName = option("fm", "", "The kind of model.")
-    loss: LossName = option("logistic", "", "Logistic for clicks, squared for numbers.")
+    loss: LossName = option("logistic", "", "For clicks, for any numbers, or for counts.")
     optimizer: OptimizerName = option("adagrad", "", "How weights are updated.")
     rank: int | None = option(None, "N", "Factors per feature. Default: 16; for FFM, 4.", 1, 1024)
     bits: int | None = option(
@@ -150,50 +199,9 @@ class Settings(Reading):
     spill_dir: str | None = option(None, "DIR", "Where hashed rows wait. Default: in the output.")
     spill_limit: float | None = option(None, "GB", "Past this, read the data every epoch.", low=0)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        unfactored = self.model in ("linear", "poly2")
-        logistic_only = {
-            "positive": self.positive,
-            "views": self.views,
-            "keep-negatives": self.keep_negatives < 1,
-            "sampled-negatives": self.sampled_negatives < 1,
-        }
-        conflicts = {
-            f"--group-lasso needs factors, and --model {self.model} has none: use --l1": (
-                unfactored and self.group_lasso
-            ),
-            f"--group works with --model fm, not {self.model}": self.group and self.model != "fm",
-            "--meet needs --group": self.meet and not self.group,
-            "Give --valid or --holdout, not both": self.valid and self.holdout,
-            "Give --views or --positive, not both": self.views and self.positive,
-            "--keep-negatives cannot sample totals (--views)": self.views
-            and self.keep_negatives < 1,
-            **{
-                f"--{flag} needs --loss logistic, not {self.loss}": given
-                and self.loss != "logistic"
-                for flag, given in logistic_only.items()
-            },
-        }
-        for message, holds in conflicts.items():
-            if holds:
-                raise UsageError(f"{message}.")
-
     def that_shape_the_model(self) -> dict[str, Any]:
-        """All but the settings that only say where and how fast the work is done."""
-        incidental = (
-            "threads",
-            "checkpoint_every",
-            "spill_dir",
-            "spill_limit",
-            "cluster",
-            "workers",
-        )
-        return {
-            field.name: getattr(self, field.name)
-            for field in dataclasses.fields(Settings)
-            if field.name not in incidental
-        }
+        names = (field.name for field in self.options())
+        return {name: getattr(self, name) for name in names if name not in INCIDENTAL}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -239,7 +247,7 @@ def _read_toml(path: str | os.PathLike[str] | None) -> dict[str, Any]:
             values = tomllib.loads(file.read())
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot read the config {path}: {error}") from None
-    known = [field.name.replace("_", "-") for field in dataclasses.fields(UpdateSettings)]
+    known = [field.name.replace("_", "-") for field in UpdateSettings.options()]
     for key in values:
         if key.replace("_", "-") not in known:
             raise UsageError(f"{path}: unknown key '{key}'.{nearest(key, known)}")

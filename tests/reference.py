@@ -12,6 +12,7 @@ from fmstream.kernels.blocks import ENTRY_COUNT, HEADER, LABEL, WEIGHT
 LOSS = {
     "logistic": lambda score, label: math.log1p(math.exp(score)) - label * score,
     "squared": lambda score, label: (score - label) ** 2 / 2,
+    "poisson": lambda score, label: math.exp(score) - label * score,
 }
 LINEAR_FLOOR, FACTOR_FLOOR = 1.0, 1e-3
 
@@ -44,7 +45,7 @@ class Reference:
         self.meets_sum = float(table.meets[-1])
 
     def score(self, features):
-        spec, rank = self.spec, self.spec.shape.rank
+        spec, rank = self.spec, self.spec.family.width
         total = self.bias[0] + sum(self.heads[slot, 0] * x for _, slot, x in features)
         for (f, a, x), (g, b, y) in itertools.combinations(features, 2) if rank else ():
             left, right, weight = self.factors[a], self.factors[b], 1
@@ -79,7 +80,7 @@ class Reference:
             aim = aim * max(0, 1 - lasso / count / (np.linalg.norm(aim) or 1))
             return aim / (resistance + l2 / count**0.5 + hyperparameters.rare_l2 / count)
 
-        stride, slope = self.spec.shape.stride, derivative(self.bias, 0)
+        stride, slope = self.spec.family.stride, derivative(self.bias, 0)
         gradients = [
             (
                 slot,

@@ -60,17 +60,17 @@ def undisturbed(tmp_path_factory, client, data):
 def test_a_rare_feature_is_summed_and_a_frequent_one_averaged():
     def change(slots, weights, pulls):
         heads = np.array([[weight, 2, 3, 1] for weight in weights], np.float32)
-        values = [heads, heads[:, :1].copy(), np.empty((len(slots), 0), np.float32)]
+        values = {"heads": heads, "factors": heads[:, :1].copy()}
         boosts = np.float32([2 if slot == 4 else 1 for slot in slots])
         return Changes(np.uint32(slots), values, np.float32(pulls)[:, None].repeat(2, 1), boosts)
 
     one = change([1, 2, 3, 4], [1, 1, 1, 1], [9, 1e-4, 40, 0.1])
     merged = merge(one, change([4, 3, 2], [3, 3, 3], [0.1, 40, 1e-4]))
     assert merged.slots.tolist() == [1, 2, 3, 4]
-    np.testing.assert_allclose(merged.values[0][:, 0], [1, 4, 2, 2], rtol=1e-3)
-    np.testing.assert_allclose(merged.values[1][:, 0], [1, 4, 2, 2], rtol=1e-3)
-    assert merged.values[0][:, 3].tolist() == [1, 2, 2, 2]
-    assert one.values[0][:, 0].tolist() == [1, 1, 1, 1]
+    np.testing.assert_allclose(merged.values["heads"][:, 0], [1, 4, 2, 2], rtol=1e-3)
+    np.testing.assert_allclose(merged.values["factors"][:, 0], [1, 4, 2, 2], rtol=1e-3)
+    assert merged.values["heads"][:, 3].tolist() == [1, 2, 2, 2]
+    assert one.values["heads"][:, 0].tolist() == [1, 1, 1, 1]
 
 
 def test_many_workers_on_columns_that_repeat_each_other():
@@ -89,7 +89,7 @@ def test_many_workers_on_columns_that_repeat_each_other():
 
 def test_every_row_is_learned_once_and_as_well_as_in_one_process(undisturbed, data):
     saved = SavedModel(undisturbed)
-    assert saved.file.array("state")[saved.spec.fields_of(saved.slots) == 0, 2].sum() == ROWS
+    assert saved.file.array("counts")[saved.spec.fields_of(saved.slots) == 0].sum() == ROWS
     alone = fmstream.train(data, **QUICK).evaluate(TEST)["log_loss"]
     assert fmstream.load(undisturbed).evaluate(TEST)["log_loss"] < 1.003 * alone
 

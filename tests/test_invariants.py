@@ -14,11 +14,11 @@ from fmstream.sources.tables import batch_of
 from fmstream.state.parameters import Parameters
 from fmstream.state.saved import SavedModel
 from fmstream.training.data import rows
-from fmstream.training.hyperparameters import Hyperparameters
 from fmstream.training.learner import Epoch, Learner
 
 PLAIN = clicks(1500)
 WITH_LISTS = with_column(PLAIN, "tags", [[f"t{n % 7}", f"u{n % 5}"][: n % 3] for n in range(1500)])
+LINKS = {"logistic": lambda s: 1 / (1 + np.exp(-s)), "squared": lambda s: s, "poisson": np.exp}
 GROUPS = {"group": ["left=site,user_id", "right=ad,tags"], "meet": ["left:right", "left:left"]}
 CASES = [
     *(
@@ -29,6 +29,7 @@ CASES = [
             ("adagrad", "sgd", "ftrl"),
         )
     ),
+    {"model": "fm", "loss": "poisson"},
     {"lists": True, "rank": 20},
     {"lists": True, "model": "ffm"},
     {"lists": True, "model": "fwfm"},
@@ -40,6 +41,8 @@ CASES = [
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: "-".join(map(str, case.values())))
 def case(request, tmp_path_factory):
     settings = QUICK | {"rank": 3, "bits": 14, "holdout": 0.2, **request.param}
+    if settings.get("model") in ("linear", "poly2"):
+        del settings["rank"]
     data = WITH_LISTS if settings.pop("lists", False) else PLAIN
     folder = tmp_path_factory.mktemp("case")
     with pytest.MonkeyPatch.context() as patch:
@@ -54,7 +57,7 @@ def opened(data, folder):
     return (
         Parameters.load(saved.file, False),
         block,
-        Hyperparameters(**saved.file.about["training"]["recipe"]),
+        saved.training.hyperparameters,
     )
 
 
@@ -66,7 +69,7 @@ def test_scores_equal_the_pairwise_formula_before_and_after_saving(case):
     scores = spec.label_shift + spec.label_scale * scores
     assert scores.std() > 0.01
     np.testing.assert_allclose(table.scorer.scores(block)[:100], scores, atol=1e-5)
-    predictions = 1 / (1 + np.exp(-scores)) if spec.binary else scores
+    predictions = LINKS[spec.loss](scores)
     np.testing.assert_allclose(fmstream.load(folder).predict(data)[:100], predictions, atol=1e-5)
 
 
@@ -122,6 +125,8 @@ def test_column_order_is_irrelevant(case):
         ({"model": "linear", "group_lasso": 1}, "--group-lasso needs factors"),
         ({"model": "ffm", "group": "a=site"}, "--group works with --model fm"),
         ({"loss": "squared", "keep_negatives": 0.5}, "--keep-negatives needs --loss logistic"),
+        ({"model": "linear", "rank": 8}, "--rank needs factors"),
+        ({"tune_budget": 2}, "--tune-budget scales the search"),
         ({"meet": "a:b"}, "--meet needs --group"),
         ({"group": ["a=site", "b=site"]}, "'site' is in two groups"),
         ({"cross": "site"}, "two or more"),

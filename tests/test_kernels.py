@@ -12,7 +12,6 @@ from fmstream.kernels.blocks import LABEL
 from fmstream.sources.tables import batch_of
 from fmstream.state.parameters import Parameters
 from fmstream.state.saved import SavedModel
-from fmstream.training.hyperparameters import Hyperparameters
 from fmstream.training.learner import Epoch, Learner
 
 
@@ -20,7 +19,7 @@ def prepared(data, **settings):
     fmstream.train(data, "out", **QUICK | settings)
     saved = SavedModel("out")
     block = encode(saved.spec.schema, batch_of(data.to_batches()[0], None, "", 0), True).block
-    return saved.spec, block, Hyperparameters(**saved.file.about["training"]["recipe"])
+    return saved.spec, block, saved.training.hyperparameters
 
 
 def test_ftrl_is_mcmahans_algorithm():

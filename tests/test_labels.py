@@ -7,6 +7,7 @@ from sklearn import metrics
 
 import fmstream
 from fmstream.errors import DataError
+from fmstream.objectives import objective_named
 from fmstream.scoring.metrics import Metrics, Scored
 
 TABLE = clicks(3000)
@@ -115,7 +116,7 @@ def test_auc_with_ties_and_counts_past_two_to_the_31(decimals):
     random = np.random.default_rng(0)
     scores = random.normal(-2, 1, 1_000_000).round(decimals)
     labels = (random.random(len(scores)) < 1 / (1 + np.exp(-scores))).astype(float)
-    found = Metrics("logistic")
+    found = Metrics(objective_named("logistic"))
     for part in np.array_split(np.arange(len(scores)), 7):
         found.add(Scored(scores[part], labels[part], np.full(len(part), 1e4)))
     assert found.summary()["auc"] == pytest.approx(metrics.roc_auc_score(labels, scores), abs=1e-6)

@@ -9,7 +9,7 @@ from helpers import QUICK, StopAfter, clicks, model_bytes, weights_of, with_colu
 
 import fmstream
 from fmstream.errors import DiskFullError, StoppedError, UsageError
-from fmstream.training import trainer
+from fmstream.training import heuristics
 from fmstream.training.data import rows
 
 TEST = clicks(50_000, 9)
@@ -49,9 +49,9 @@ def test_early_stopping_keeps_the_best_epoch_and_valid_rows_are_never_learned():
     assert weights_of("stopped") == weights_of("fixed")
 
 
-@pytest.mark.parametrize("refit_work", [0, trainer.REFIT_WORK])
+@pytest.mark.parametrize("refit_work", [0, heuristics.REFIT_WORK])
 def test_the_newest_rows_validate_and_are_learned_at_the_end(monkeypatch, refit_work):
-    monkeypatch.setattr(trainer, "REFIT_WORK", refit_work)
+    monkeypatch.setattr(heuristics, "REFIT_WORK", refit_work)
     day = np.arange(5000) // 500
     table = {"day": day, "ad": np.where(day == 9, "new", "old"), "click": day == 9}
     model = fmstream.train(table, time="day", ignore="day", **QUICK | {"holdout": 0.1})
@@ -109,7 +109,7 @@ def test_a_resumed_run_checks_its_spill_and_removes_it(log, small_windows, caplo
 
 
 def test_stopping_at_every_step_changes_nothing(small_windows, monkeypatch):
-    monkeypatch.setattr(trainer, "REFIT_WORK", 0)
+    monkeypatch.setattr(heuristics, "REFIT_WORK", 0)
     table, settings = clicks(6000), {"label": "click", "learning_rate": 0.1, "l2": 0}
     summary = fmstream.train(table, "whole", **settings).summary
     assert summary["best_epoch"] < len(summary["epochs"])

@@ -122,7 +122,7 @@ def test_the_gates_rows_are_learned_by_the_next_run():
     update()
 
     saved = SavedModel("store")
-    counts = saved.file.array("state")[saved.spec.fields_of(saved.slots) == 0, 2]
+    counts = saved.file.array("counts")[saved.spec.fields_of(saved.slots) == 0]
     assert counts.sum() == 20_000 - saved.file.about["training"]["validation"]["rows"] < 20_000
 
 

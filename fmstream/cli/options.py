@@ -36,7 +36,7 @@ def split_names(values: list[str] | None) -> list[str]:
 
 def with_flags(settings: type[Reading]) -> Callable[[Command], Command]:
     """The command gets the flags that were given as its `**` argument."""
-    fields = dataclasses.fields(settings)
+    fields = settings.options()
     # A class's own settings say most about the command, so they come before inherited ones.
     owners = [inspect.get_annotations(kind) for kind in settings.__mro__]
     ordered = [field for owner in owners for field in fields if field.name in owner]

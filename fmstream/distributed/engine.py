@@ -22,9 +22,9 @@ from fmstream.progress import Progress, log
 from fmstream.scoring.metrics import Metrics
 from fmstream.sources.dataset import Dataset
 from fmstream.state.parameters import Parameters
+from fmstream.state.record import Hyperparameters
 from fmstream.state.spec import ModelSpec
 from fmstream.training.data.stats import DatasetStats
-from fmstream.training.hyperparameters import Hyperparameters
 from fmstream.training.learner import Epoch, Learned
 
 Result = TypeVar("Result")

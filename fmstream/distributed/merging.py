@@ -12,14 +12,14 @@ this is their mean, whatever h is. That matters: features that occur together pu
 which no h of a single weight can show, and a scale that trusted h would diverge.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fmstream.kernels.changes import add_rows
-from fmstream.kernels.optimizers import LINEAR
+from fmstream.state.tensors import TENSORS
 
 Floats32 = NDArray[np.float32]
 LEAST_PULL, MOST_PULL = 1e-6, 50.0
@@ -28,30 +28,33 @@ LEAST_PULL, MOST_PULL = 1e-6, 50.0
 @dataclass
 class Changes:
     slots: NDArray[np.uint32]  # Distinct.
-    values: list[Floats32]  # For each slot: its head, its factors and its carried remainder.
+    values: dict[str, Floats32]  # For each slot, its row of each buffer.
     pulls: Floats32 | None = None  # For each slot: h of its linear weight, and of its factors.
     boosts: Floats32 | None = None  # For each slot: m.
 
-    def add_to(self, arrays: Sequence[Floats32]) -> None:
-        for array, values in zip(arrays, self.values, strict=True):
-            add_rows(array, array.shape[1], self.slots, len(self.slots), values)
+    def add_to(self, buffers: Mapping[str, Floats32]) -> None:
+        for name, values in self.values.items():
+            add_rows(buffers[name], values.shape[1], self.slots, len(self.slots), values)
 
 
 def merge(*changes: Changes) -> Changes:
     """A pure function. Optimizer state adds up, as it would in one process."""
     every = np.concatenate([change.slots for change in changes])
     slots, places = np.unique(every, return_inverse=True)
-    widths = [values.shape[1] for values in changes[0].values] + [2, 2]
-    sums = [np.zeros((len(slots), width), np.float32) for width in widths]
+    widths = {name: values.shape[1] for name, values in changes[0].values.items()}
+    widths |= {"pulls": 2, "moved": 2}
+    sums = {name: np.zeros((len(slots), width), np.float32) for name, width in widths.items()}
     ends = np.cumsum([len(change.slots) for change in changes])
     for change, rows in zip(changes, np.split(places.astype(np.uint32), ends), strict=False):
         assert change.pulls is not None
         assert change.boosts is not None
         pulls = np.clip(change.pulls, LEAST_PULL, MOST_PULL)
         shares = -np.expm1(-pulls * change.boosts[:, None])
-        Changes(rows, [*change.values, pulls, shares]).add_to(sums)
-    heads, factors, carried, pull, moved = sums
-    scales = -np.expm1(-pull) / moved
-    heads[:, LINEAR] *= scales[:, 0]
-    factors *= scales[:, 1:]
-    return Changes(slots, [heads, factors, carried])
+        Changes(rows, change.values | {"pulls": pulls, "moved": shares}).add_to(sums)
+    linear, factors = (-np.expm1(-sums.pop("pulls")) / sums.pop("moved")).T
+    scales = {"as linear": linear, "as factors": factors}
+    for tensor in TENSORS:
+        if tensor.buffer in sums and tensor.merges in scales:
+            by_column = sums[tensor.buffer][:, tensor.columns].T
+            by_column *= scales[tensor.merges]
+    return Changes(slots, sums)

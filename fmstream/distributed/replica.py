@@ -20,10 +20,10 @@ from fmstream.progress import Progress
 from fmstream.scoring.metrics import Metrics
 from fmstream.sources.dataset import Dataset
 from fmstream.state.parameters import Parameters
+from fmstream.state.record import Hyperparameters
 from fmstream.state.spec import ModelSpec
 from fmstream.training.data.shard import Shard, SpillChecksum
 from fmstream.training.data.stats import DatasetStats
-from fmstream.training.hyperparameters import Hyperparameters
 from fmstream.training.learner import Epoch, Learned, Learner
 
 
@@ -52,20 +52,22 @@ class Snapshot:
     """A table's touched slots, and the weights outside them."""
 
     slots: np.ndarray
-    values: list[np.ndarray]
-    outside: list[np.ndarray]
+    values: dict[str, np.ndarray]
+    outside: dict[str, np.ndarray]
 
     @staticmethod
     def of(parameters: Parameters) -> "Snapshot":
         slots = parameters.touched()
-        values = [array.take(slots, axis=0) for array in per_slot(parameters)]
-        return Snapshot(slots, values, [array.copy() for array in shared(parameters)])
+        values = {name: array.take(slots, axis=0) for name, array in per_slot(parameters).items()}
+        return Snapshot(
+            slots, values, {name: array.copy() for name, array in shared(parameters).items()}
+        )
 
     def write_to(self, parameters: Parameters) -> Parameters:
-        for array, values in zip(per_slot(parameters), self.values, strict=True):
-            array[self.slots] = values
-        for array, values in zip(shared(parameters), self.outside, strict=True):
-            array[:] = values
+        for name, values in self.values.items():
+            parameters.buffers[name][self.slots] = values
+        for name, values in self.outside.items():
+            parameters.buffers[name][:] = values
         return parameters
 
 

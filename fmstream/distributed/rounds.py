@@ -25,11 +25,13 @@ from fmstream.kernels.optimizers import (
 )
 from fmstream.kernels.runtime.memory import aligned_zeros
 from fmstream.state.parameters import Parameters
+from fmstream.state.record import Hyperparameters
+from fmstream.state.tensors import SHARED_BUFFERS, SLOT_BUFFERS
 from fmstream.training.data.rows import Rows
 from fmstream.training.engine import ordered_windows
-from fmstream.training.hyperparameters import Hyperparameters
 from fmstream.training.learner import Epoch, Learned, Learner
 
+Buffers = dict[str, Floats32]
 Span = tuple[float, float]  # Shares of a pass.
 
 FIRST_ROUND, GROWTH, LONGEST_ROUND = 2000, 1.5, 5_000_000  # Rows of one shard.
@@ -49,13 +51,13 @@ def schedule(rows: int, shards: int, first_time: bool) -> list[Span]:
     return list(itertools.pairwise(end / ends[-1] for end in ends))
 
 
-def per_slot(parameters: Parameters) -> list[Floats32]:
-    return [parameters.heads, parameters.factors, parameters.carried]
+def per_slot(parameters: Parameters) -> Buffers:
+    return {name: parameters.buffers[name] for name in SLOT_BUFFERS}
 
 
-def shared(parameters: Parameters) -> list[Floats32]:
+def shared(parameters: Parameters) -> Buffers:
     """The weights outside the slots, laid out as one more slot."""
-    return [parameters.bias[None], parameters.meets[None], np.empty((1, 0), np.float32)]
+    return {name: parameters.buffers[name] for name in SHARED_BUFFERS}
 
 
 class Cursor:
@@ -128,27 +130,30 @@ class RoundLearner:
     def _first_visited(self, block: Block, order: np.ndarray) -> np.ndarray:
         spec = self._parameters.spec
         stage = spec.stage_for(block)
-        most = len(order) * stage.capacity if spec.shape.pairs else block.size // 4
+        most = len(order) * stage.capacity if spec.family.hashes_pairs else block.size // 4
         fresh = np.empty(min(most, spec.slots) + 1, np.uint32)
         rows = (block, order, len(order), stage, self._visits, fresh)
-        return fresh[: visitor(spec.shape)(self._parameters.weights, spec.regions, *rows)]
+        return fresh[: visitor(spec.family)(self._parameters.weights, spec.regions, *rows)]
 
-    def _undone(self, arrays: list[Floats32], earlier: list[Changes], rate_scale: float) -> Changes:
+    def _undone(self, buffers: Buffers, earlier: list[Changes]) -> Changes:
         """Turn copies of the earlier values into the changes since, and put them back."""
         slots = np.concatenate([copy.slots for copy in earlier])
-        values = [
-            np.concatenate(copies) for copies in zip(*(c.values for c in earlier), strict=True)
-        ]
-        heads = values[0].copy()
-        for array, copy in zip(arrays, values, strict=True):
-            undo_rows(array, array.shape[1], slots, len(slots), copy)
-        pulls = _pulls(heads, values[0], self._visits[slots], self.learner.hyperparameters)
-        pulls *= rate_scale
-        if self.learner.hyperparameters.lasso:  # What every shard sets to zero must stay zero.
-            pulls[heads[:, LINEAR] == -values[0][:, LINEAR], 0] = MOST_PULL
-            pulls[(arrays[1][slots] == -values[1]).all(axis=1), 1] = MOST_PULL
+        values = {name: np.concatenate([copy.values[name] for copy in earlier]) for name in buffers}
+        for name, buffer in buffers.items():
+            undo_rows(buffer, buffer.shape[1], slots, len(slots), values[name])
+        return Changes(slots, values)
+
+    def _weighed(self, changes: Changes, rate_scale: float) -> Changes:
+        """With the pulls and boosts that the merge goes by."""
+        slots, values, used = changes.slots, changes.values, self.learner.hyperparameters
+        heads, gains = self._parameters.heads.take(slots, axis=0), values["heads"]
+        pulls = _pulls(heads, gains, self._visits[slots], used) * np.float32(rate_scale)
+        if used.lasso:  # What every shard sets to zero must stay zero.
+            pulls[heads[:, LINEAR] == -gains[:, LINEAR], 0] = MOST_PULL
+            are_zeroed = self._parameters.factors[slots] == -values["factors"]
+            pulls[are_zeroed.all(axis=1), 1] = MOST_PULL
         self._visits[slots] = 0
-        boosts = stand_ins(heads[:, COUNT] + values[0][:, COUNT] / 2, self.learner.peers)
+        boosts = stand_ins(heads[:, COUNT] + gains[:, COUNT] / 2, self.learner.peers)
         return Changes(slots, values, pulls, boosts)
 
     def learn(self, cursor: Cursor, stop: float, parts: int) -> Round:
@@ -156,8 +161,10 @@ class RoundLearner:
         arrays, total = per_slot(self._parameters), Learned()
         rate_scale = cursor.epoch.rate_scale_at((cursor.place + stop) / 2)
 
-        def copied(slots: np.ndarray, sources: list[Floats32]) -> Changes:
-            return Changes(slots, [source.take(slots, axis=0) for source in sources])
+        def copied(slots: np.ndarray, sources: Buffers) -> Changes:
+            return Changes(
+                slots, {name: source.take(slots, axis=0) for name, source in sources.items()}
+            )
 
         outside = copied(np.zeros(1, np.uint32), shared(self._parameters))
         earlier = [[copied(np.empty(0, np.uint32), arrays)] for _ in range(parts)]
@@ -167,7 +174,8 @@ class RoundLearner:
             for part, copies in enumerate(earlier):
                 copies.append(copied(fresh.compress(owners == part), arrays))
             total = total.plus(self.learner.learn(block, order, cursor.epoch, span))
-        changes = [self._undone(arrays, copies, rate_scale) for copies in earlier]
-        outside = self._undone(shared(self._parameters), [outside], rate_scale)
+        changes = [self._weighed(self._undone(arrays, copies), rate_scale) for copies in earlier]
+        outside = self._undone(shared(self._parameters), [outside])
         outside.pulls = np.full((1, 2), MOST_PULL, np.float32)  # Every row moves these.
+        outside.boosts = np.ones(1, np.float32)
         return Round(total, changes, outside)

@@ -8,6 +8,7 @@ import numpy as np
 from fmstream.errors import UsageError
 from fmstream.state.file import Tensor, row_slices, write_tensors
 from fmstream.state.saved import SavedModel
+from fmstream.state.tensors import TENSORS
 
 DTYPES = {32: np.float32, 16: np.int16, 8: np.int8}
 
@@ -37,10 +38,11 @@ def write_compact(model: SavedModel, path: Path, precision: int) -> None:
                 values = np.rint(values.T / steps).T
             yield values
 
+    shared = [tensor.name for tensor in TENSORS if tensor.is_weight and not tensor.per_slot]
     tensors = {
         "factors": Tensor(dtype, model.factors.shape, pieces(1)),
         "linear": Tensor(dtype, model.linear.shape, pieces(0)),
-        **{name: Tensor.of(model.file.array(name)) for name in ("slots", "bias", "meets")},
+        **{name: Tensor.of(model.file.array(name)) for name in ("slots", *shared)},
         **({} if scales is None else {"scales": Tensor.of(scales)}),
     }
     # Wider types first, so that every tensor is aligned.

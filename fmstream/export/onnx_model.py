@@ -56,24 +56,6 @@ def _poly2_terms(graph: Graph, spec: ModelSpec, lookup: _Lookup, slots: Value, x
     return graph.sum(graph.Trilu(graph.Mul(weights, products), 1), 1, 2)
 
 
-def _factor_terms(graph: Graph, model: SavedModel, u: Value, fields: Value) -> Value:
-    """Half of: every group's sum times its pull, less each feature's part in that with itself."""
-    spec, shape = model.spec, model.spec.shape
-    group_of = spec.group_of_field if shape.groups > 1 else np.zeros(len(spec.schema.fields), int)
-    membership = graph.Gather(np.eye(shape.groups)[group_of], fields)
-    sums = graph.MatMul(graph.Transpose(membership), u)
-    if shape.family == "ffm":
-        sums = graph.Slice(sums, [0], [shape.groups * shape.rank], [2])
-        sums = graph.Reshape(sums, [-1, shape.groups, shape.groups, shape.rank])
-        products = graph.sum(graph.Mul(sums, graph.Transpose(sums, perm=[0, 2, 1, 3])), 1, 2, 3)
-        own = np.arange(shape.stride) // shape.rank == np.arange(shape.groups)[:, None]
-    else:
-        products = graph.sum(graph.Mul(sums, graph.MatMul(model.meets.astype(float), sums)), 1, 2)
-        own = model.meets.diagonal()[group_of, None]
-    selves = graph.sum(graph.Mul(graph.Mul(u, u), graph.Gather(own.astype(float), fields)), 1, 2)
-    return graph.Mul(graph.Sub(products, selves), 0.5)
-
-
 def _prediction(graph: Graph, model: SavedModel, lookup: _Lookup) -> Value:
     spec, items = model.spec, field_items(graph, model.spec.schema)
     slots = graph.Concat(
@@ -81,23 +63,23 @@ def _prediction(graph: Graph, model: SavedModel, lookup: _Lookup) -> Value:
     )
     x, rows = graph.Concat(*(item.values for item in items), axis=1), lookup.rows(slots)
     score = graph.Add(graph.sum(graph.Mul(lookup.read(lookup.linear, rows), x), 1), model.bias)
-    if spec.shape.pairs:
+    if spec.family.hashes_pairs:
         score = graph.Add(score, _poly2_terms(graph, spec, lookup, slots, x))
     if spec.rank:
-        numbered = (
-            graph.Expand(n, graph.Shape(item.codes, start=1)) for n, item in enumerate(items)
+        groups = (
+            graph.Expand(int(group), graph.Shape(item.codes, start=1))
+            for group, item in zip(spec.group_of_field, items, strict=True)
         )
         u = graph.Mul(lookup.read(lookup.factors, rows), graph.Unsqueeze(x, [2]))
-        score = graph.Add(score, _factor_terms(graph, model, u, graph.Concat(*numbered, axis=0)))
+        pairs = spec.family.onnx_pairs(graph, u, graph.Concat(*groups, axis=0), model.meets)
+        score = graph.Add(score, pairs)
     score = graph.Add(graph.Mul(score, spec.label_scale), spec.label_shift)
-    if spec.binary:  # Spelled out, as onnxruntime's Sigmoid is an approximation.
-        return graph.Reciprocal(graph.Add(graph.Exp(graph.Neg(score)), 1.0))
-    return score
+    return spec.objective.onnx_link(graph, score)
 
 
 def _weights(model: SavedModel, lookup: _Lookup, path: Path) -> list[Any]:
     """The large tensors: inside the graph if they fit, and otherwise in a file beside it."""
-    count, stride = len(model.slots), model.spec.shape.stride
+    count, stride = len(model.slots), model.spec.family.stride
 
     def pieces(which: int) -> Any:
         return (model.weights_at(rows)[which] for rows in row_slices(count, 4 * (1 + stride)))

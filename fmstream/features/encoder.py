@@ -23,6 +23,7 @@ from fmstream.kernels.blocks import (
     ENTRY_COUNT,
     HEADER,
     LABEL,
+    LABEL_REST,
     SPLIT_KEY,
     WEIGHT,
     Block,
@@ -98,12 +99,14 @@ def encode(schema: Schema, batch: Batch, labelled: bool) -> Encoded:
             rows, lambda r: f"{batch.locate(r)}, column '{name}': {_shown(array[r])} {reason}"
         )
 
-    words = pooled(HEADER + schema.dense, batch.rows)
+    words = pooled(HEADER + schema.single_valued, batch.rows)
     header = words[:HEADER].view(np.float32)
     header[:], header[WEIGHT] = 0, 1
     if labelled:
         with naming_column(batch, schema.target.label):
-            header[LABEL], header[WEIGHT], header[SPLIT_KEY], first = read_labels(schema, column)
+            labels, header[WEIGHT], header[SPLIT_KEY], first = read_labels(schema, column)
+        header[LABEL] = labels
+        header[LABEL_REST] = labels - header[LABEL]
         findings.negatives = {no: batch.locate(row) for no, row in first.items()}
     # By field number. A single-valued field's codes are written straight into `words`.
     fields: dict[int, Any] = dict(enumerate(words[HEADER:]))
@@ -116,11 +119,11 @@ def encode(schema: Schema, batch: Batch, labelled: bool) -> Encoded:
                 arrays = [column(name)[0] for name in field.columns]
                 fields[number] = kind.entries(field, schema, arrays, reject)
     for number, parts in schema.crosses:
-        if number < schema.dense:
+        if number < schema.single_valued:
             CROSS.write_codes([fields[part] for part in parts], fields[number])
         else:
             fields[number] = CROSS.entries([fields[part] for part in parts])
-    entries = _interleave([fields[n] for n in range(schema.dense, len(schema.fields))], words)
+    entries = _interleave([fields[n] for n in range(schema.single_valued, len(schema.fields))], words)
     records = pooled(batch.rows, len(words))
     blocks.interleave(words.view(np.float32), batch.rows, len(words), records.view(np.float32))
     return Encoded(batch, Block.of(records, entries), findings)

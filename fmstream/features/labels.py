@@ -13,6 +13,7 @@ from fmstream.features.ids import WHOLE_WITH_ZEROS
 from fmstream.features.numbers import Floats, to_numbers
 from fmstream.features.schema import Schema, Target
 from fmstream.features.times import to_seconds
+from fmstream.objectives import objective_named
 
 LARGEST = 1e30  # Labels and weights are stored as float32.
 Column = Callable[[str], tuple[pa.Array, Reject]]
@@ -21,7 +22,7 @@ Column = Callable[[str], tuple[pa.Array, Reject]]
 class Labels(NamedTuple):
     values: Floats
     weights: Floats | float
-    tags: Floats | float
+    split_keys: Floats | float
     negatives: dict[int, int]  # The first row that spells "no" as 0, and the first as -1.
 
 
@@ -66,10 +67,12 @@ def _classes(array: pa.Array, decimal: str | None, reject: Reject) -> Floats:
     return values
 
 
-def _amounts(column: Column, name: str, decimal: str | None, what: str, signed: bool) -> Floats:
+def _amounts(
+    column: Column, name: str, decimal: str | None, what: str, lowest: float = 0
+) -> Floats:
     array, reject = column(name)
     values = to_numbers(array, decimal, lambda rows, _: reject(rows, f"is not {what}."))
-    usable = (np.abs(values) < LARGEST) & (signed | (values >= 0))
+    usable = (np.abs(values) < LARGEST) & (values >= lowest)
     reject(np.flatnonzero(~usable), f"is not {what}.")
     return np.where(usable, values, 0)
 
@@ -86,17 +89,19 @@ def row_times(array: pa.Array, schema: Schema, reject: Reject) -> Floats:
 
 def read_labels(schema: Schema, column: Column) -> Labels:
     target, decimal = schema.target, schema.decimal
+    objective = objective_named(target.loss)
     array, reject = column(target.label)
     weights: Floats | float = 1.0
-    tags: Floats | float = 0.0
+    split_keys: Floats | float = 0.0
     negatives = {}
     if target.views:
-        weights = _amounts(column, target.views, decimal, "a count of views", signed=False)
-        clicks = _amounts(column, target.label, decimal, "a count of clicks", signed=False)
+        weights = _amounts(column, target.views, decimal, "a count of views")
+        clicks = _amounts(column, target.label, decimal, "a count of clicks")
         reject(np.flatnonzero(clicks > weights), f"is more than the row's '{target.views}'.")
         values = clicks / np.where(weights > 0, weights, 1)
-    elif not target.binary:
-        values = _amounts(column, target.label, decimal, "a finite number", signed=True)
+    elif not objective.classifies:
+        meaning, lowest = objective.label_meaning, objective.lowest_label
+        values = _amounts(column, target.label, decimal, meaning, lowest)
     else:
         if target.positive is None:
             values = _classes(array, decimal, reject)
@@ -106,10 +111,10 @@ def read_labels(schema: Schema, column: Column) -> Labels:
         negatives = {no: int(rows.argmax()) for no in (0, -1) if (rows := values == no).any()}
         values = (values == 1).astype(np.float64)
     if target.weight:
-        weights = weights * _amounts(column, target.weight, decimal, "a weight, 0 or more", False)
+        weights = weights * _amounts(column, target.weight, decimal, "a weight, 0 or more")
     if target.time:
         array, reject = column(target.time)
         times = row_times(array, schema, reject)
         # A row without a time is never among the newest.
-        tags = np.nan_to_num((times - target.newest) / target.time_step, nan=-LARGEST)
-    return Labels(values, weights, tags, negatives)
+        split_keys = np.nan_to_num((times - target.newest) / target.time_step, nan=-LARGEST)
+    return Labels(values, weights, split_keys, negatives)

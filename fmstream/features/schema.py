@@ -10,6 +10,7 @@ from typing import Any
 
 import mmh3
 
+from fmstream.config import LossName
 from fmstream.features.kinds import KINDS
 from fmstream.features.kinds.base import ColumnKind
 from fmstream.features.kinds.cross import CROSS
@@ -25,7 +26,7 @@ class Field:
     name: str
     kind: str  # A key of KINDS.
     columns: tuple[str, ...]  # One; for a cross, the crossed fields; or indices and values.
-    dense: bool = True  # Exactly one feature in each row, of value 1.
+    single_valued: bool = True  # Exactly one feature in each row, of value 1.
     edges: tuple[float, ...] = ()  # bins
     lenient: bool = False  # bins: text that is no number is missing, as the column is an id too.
     center: float = 0.0  # value
@@ -74,7 +75,7 @@ class Target:
     """The columns that are about a row, rather than features of it."""
 
     label: str
-    binary: bool
+    loss: LossName
     positive: str | None = None
     negative: str | None = None  # With `positive`: the other value, if the sample had one.
     weight: str | None = None
@@ -114,7 +115,7 @@ class Schema:
                 raise ValueError(f"Field '{field.name}' is of the unknown kind '{field.kind}'.")
             if self.numbers[field.name] != number:
                 raise ValueError(f"Two fields are named '{field.name}'.")
-        if not all(field.dense for field in self.fields[: self.dense]):
+        if not all(field.single_valued for field in self.fields[: self.single_valued]):
             raise ValueError("The single-valued fields do not come first.")
         for field in self.fields:
             try:
@@ -146,8 +147,8 @@ class Schema:
         ]
 
     @functools.cached_property
-    def dense(self) -> int:
-        return sum(field.dense for field in self.fields)
+    def single_valued(self) -> int:
+        return sum(field.single_valued for field in self.fields)
 
     @functools.cached_property
     def columns(self) -> list[str]:
@@ -164,22 +165,10 @@ class Schema:
     def with_target(self, **changes: Any) -> "Schema":
         return dataclasses.replace(self, target=dataclasses.replace(self.target, **changes))
 
-    @staticmethod
-    def from_json(stored: dict[str, Any]) -> "Schema":
-        def frozen(values: dict[str, Any]) -> dict[str, Any]:
-            return {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
-
-        parts: dict[str, Any] = {
-            "fields": _stored_fields([Field(**frozen(field)) for field in stored["fields"]]),
-            "target": Target(**stored["target"]),
-            "roles": tuple(Role(**role) for role in stored["roles"]),
-        }
-        return Schema(**frozen(stored) | parts)
-
 
 def in_field_order(fields: list[Field]) -> tuple[Field, ...]:
     """An order that does not depend on the order of the columns."""
-    return tuple(sorted(fields, key=lambda f: (not f.dense, key_of(f.name), f.name)))
+    return tuple(sorted(fields, key=lambda f: (not f.single_valued, key_of(f.name), f.name)))
 
 
 def with_distinct_names(fields: Sequence[Field]) -> list[Field]:
@@ -197,19 +186,3 @@ def with_distinct_names(fields: Sequence[Field]) -> list[Field]:
     return distinct
 
 
-def _stored_fields(fields: list[Field]) -> tuple[Field, ...]:
-    """Version 0.1.0 could give two fields one name. Only a cross depends on names to score."""
-    if len({field.name for field in fields}) == len(fields):
-        return tuple(fields)
-    uses = Counter(field.name for field in fields if not field.is_cross)
-    renamed = with_distinct_names(fields)
-    new_names = {
-        old.name: new.name for old, new in zip(fields, renamed, strict=True) if not old.is_cross
-    }
-    for number, field in enumerate(renamed):
-        if field.is_cross:
-            if any(uses[name] != 1 for name in field.columns):
-                raise ValueError(f"It is not clear which fields '{field.name}' crosses.")
-            parts = tuple(new_names[name] for name in field.columns)
-            renamed[number] = dataclasses.replace(field, columns=parts)
-    return tuple(renamed)

@@ -69,13 +69,15 @@ def write_report(
         "Interactions": (plots.interactions, importance["pairs"] and importance),
         "Collisions": (plots.collisions, training["table"]),
     }
+    metric = model.spec.objective.metric
+    headlines = {metric: metric.replace("_", " ")} | HEADLINES
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True)
     page = environment.from_string(template).render(
         spec=model.spec,
         training=training,
         summary=summary,
-        headlines={name: summary[key] for key, name in HEADLINES.items() if key in (summary or {})},
+        headlines={name: summary[key] for key, name in headlines.items() if key in (summary or {})},
         from_data=dataset is not None,
         importance={column["column"]: column["importance"] for column in importance["columns"]},
         figures={title: _drawn(draw, facts) for title, (draw, facts) in figures.items() if facts},

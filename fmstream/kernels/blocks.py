@@ -14,8 +14,9 @@ from fmstream.kernels.hashing import hash_word, note_distinct
 from fmstream.kernels.runtime.jit import inline, kernel
 from fmstream.kernels.runtime.simd import Pointer, Vector, advance, as_float, load, quarters, store
 
-# A record's words. The first three are float32; its dense codes follow the header.
-LABEL, WEIGHT, SPLIT_KEY, ENTRY_COUNT, HEADER = range(5)
+# A record's words. The first four are float32; its single-valued fields' codes follow the header.
+# The label is LABEL + LABEL_REST, since one float32 cannot tell 1.7e9 from 1.7e9 + 60.
+LABEL, LABEL_REST, WEIGHT, SPLIT_KEY, ENTRY_COUNT, HEADER = range(6)
 # A sparse entry's words. VALUE is a float32.
 CODE, VALUE, FIELD, ENTRY = range(4)
 _TILE = 128  # Records of a tile stay in the first-level cache while its columns are filled.
@@ -26,7 +27,7 @@ Words = NDArray[np.uint32]
 class Block(NamedTuple):
     """Rows with one code per dense field, and any number of entries in sparse fields.
 
-    A row's tag orders it for validation: rows tagged at or above a cutoff are held out.
+    Rows whose split key is at or above a cutoff are held out for validation.
     """
 
     records: Words  # (rows, HEADER + dense fields)
@@ -36,11 +37,19 @@ class Block(NamedTuple):
 
     @staticmethod
     def of(records: Words, entries: Words | None = None) -> "Block":
-        if entries is None or not len(entries):
-            return Block(records, np.empty((0, ENTRY), u32), np.empty(0, np.int64), len(records.T))
-        starts = np.zeros(len(records) + 1, np.int64)
-        np.cumsum(records[:, ENTRY_COUNT], out=starts[1:])
-        return Block(records, entries, starts, len(records.T))
+        """Kernels trust a block's lengths, so every block is made here."""
+        entries = np.empty((0, ENTRY), u32) if entries is None else entries
+        if records.dtype != u32 or records.ndim != 2 or records.shape[1] < HEADER:
+            raise ValueError(f"{records.dtype} of shape {records.shape} are no records")
+        if entries.dtype != u32 or entries.shape[1:] != (ENTRY,):
+            raise ValueError(f"{entries.dtype} of shape {entries.shape} are no entries")
+        starts = np.empty(0, np.int64)
+        if len(entries) or records[:, ENTRY_COUNT].any():
+            starts = np.zeros(len(records) + 1, np.int64)
+            np.cumsum(records[:, ENTRY_COUNT], out=starts[1:])
+            if starts[-1] != len(entries):
+                raise ValueError(f"the records count {starts[-1]} entries, not {len(entries)}")
+        return Block(records, entries, starts, records.shape[1])
 
     @staticmethod
     def join(blocks: Sequence["Block"]) -> "Block":
@@ -69,6 +78,10 @@ class Block(NamedTuple):
     def column(self, word: int) -> NDArray[np.float32]:
         """A writable view of LABEL, WEIGHT or SPLIT_KEY."""
         return self.records[:, word].view(np.float32)
+
+    @property
+    def labels(self) -> NDArray[np.float64]:
+        return np.add(self.column(LABEL), self.column(LABEL_REST), dtype=np.float64)
 
     def where(self, keep: NDArray[np.bool_]) -> "Block":
         if keep.all():
@@ -195,7 +208,7 @@ def draw_uniform(first_row: int, rows: int, seed: int, draws: Pointer) -> int:
 
 @kernel
 def order_rows(block: Block, rows: int, cutoff: float, seed: int, order: Pointer) -> int:
-    """List the rows tagged below `cutoff`, shuffled unless `seed` is negative. Returns how many."""
+    """List the rows keyed below `cutoff`, shuffled unless `seed` is negative. Returns how many."""
     count = 0
     for row in range(rows):
         order[count] = row
@@ -219,7 +232,7 @@ def hash_rows(block: Block, rows: int, hashes: Pointer) -> int:
     for row in range(rows):
         state, record = u64(1), row * block.width
         for word in range(block.width):
-            if word != SPLIT_KEY:
+            if word != SPLIT_KEY and word != LABEL_REST:
                 state = _stirred(state, block.records[record + word])
         for word in range(block.records[record + ENTRY_COUNT] * ENTRY):
             state = _stirred(state, block.entries[block.starts[row] * ENTRY + word])

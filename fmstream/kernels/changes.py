@@ -1,21 +1,25 @@
 """Find the slots that some rows will change, and move those slots' values about."""
 
 import functools
+from typing import TYPE_CHECKING
 
 from numpy import int64 as i64
 
 from fmstream.kernels.blocks import Block
-from fmstream.kernels.families import Shape
 from fmstream.kernels.runtime.jit import Kernel, kernel
 from fmstream.kernels.runtime.simd import Pointer, prefetch
 from fmstream.kernels.staging import LEAD, Regions, Stage, Weights, items_of, stager
+
+if TYPE_CHECKING:
+    from fmstream.models import Family
+
 
 MOST_VISITS = 255
 
 
 @functools.cache
-def visitor(shape: Shape) -> Kernel:
-    stage_row = stager(0, shape.sparse, shape.pairs, saved=False, fetches=False)
+def visitor(family: "Family") -> Kernel:
+    stage_row = stager(0, family.sparse, family.hashes_pairs, saved=False, fetches=False)
 
     def visit(
         weights: Weights,
@@ -39,7 +43,7 @@ def visitor(shape: Shape) -> Kernel:
                 visits[slot] = seen + (seen < MOST_VISITS)
         return count
 
-    return Kernel(visit, (shape.sparse, shape.pairs))
+    return Kernel(visit, (family.sparse, family.hashes_pairs))
 
 
 @kernel

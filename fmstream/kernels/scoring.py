@@ -1,25 +1,29 @@
 """The scoring loop, composed from the same families and staging as training."""
 
 import functools
+from typing import TYPE_CHECKING
 
 from fmstream.kernels.blocks import Block
-from fmstream.kernels.families import FAMILIES, Shape, reader
 from fmstream.kernels.runtime.jit import Kernel, kernel
 from fmstream.kernels.runtime.memory import APART
 from fmstream.kernels.runtime.simd import Pointer, advance, load, store
 from fmstream.kernels.staging import LEAD, Regions, Stage, Weights, stager
+from fmstream.kernels.steps import reader
+
+if TYPE_CHECKING:
+    from fmstream.models import Family
 
 
-def scratch_size(shape: Shape) -> int:
-    return 2 * shape.message + APART + shape.pulls
+def scratch_size(family: "Family") -> int:
+    return 2 * family.sums_size + APART + family.gradients_size
 
 
 @functools.cache
-def scorer(shape: Shape, saved: bool) -> Kernel:
-    family = FAMILIES[shape.family](shape, reader(shape, saved))
-    collect, pair = family.collect, family.pair
-    stage_row = stager(shape.stride, shape.sparse, shape.pairs, saved)
-    stride, message_size = max(shape.stride, 1), shape.message
+def scorer(family: "Family", saved: bool) -> Kernel:
+    steps = family.steps(reader(family.sparse, saved))
+    sum_features, interact = steps.sum_features, steps.interact
+    stage_row = stager(family.stride, family.sparse, family.hashes_pairs, saved)
+    stride, sums_size = max(family.stride, 1), family.sums_size
 
     def score(
         weights: Weights,
@@ -34,25 +38,25 @@ def scorer(shape: Shape, saved: bool) -> Kernel:
     ) -> int:
         """Score rows, without the bias.
 
-        `scratch` is left with the last row's message and terms. Passed to another call as its
+        `scratch` is left with the last row's partial sums and terms. Passed to another call as its
         `context`, it adds that row's features to every row, with no need to look them up again.
         """
-        joined = advance(scratch, message_size + APART)
-        whole, pulls = joined if has_context else scratch, advance(joined, message_size)
+        joined = advance(scratch, sums_size + APART)
+        whole, factor_gradients = joined if has_context else scratch, advance(joined, sums_size)
         for row in range(-LEAD, rows):
             if row + LEAD < rows:
                 stage_row(weights, regions, block, row + LEAD, stage, row + LEAD, 0, 1)
             if row >= 0:
-                terms = collect(weights, stage, row, scratch)
-                scratch[message_size] = terms
+                terms = sum_features(weights, stage, row, scratch)
+                scratch[sums_size] = terms
                 if has_context:
-                    terms += context[message_size]
-                    for at in range(0, message_size, stride):
+                    terms += context[sums_size]
+                    for at in range(0, sums_size, stride):
                         store(joined, at, load(scratch, at, stride) + load(context, at, stride))
-                scores[row] = terms + pair(weights, whole, pulls)
+                scores[row] = terms + interact(weights, whole, factor_gradients)
         return 0
 
-    return Kernel(score, (shape, saved))
+    return Kernel(score, (family, saved))
 
 
 @kernel

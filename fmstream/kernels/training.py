@@ -1,19 +1,17 @@
 """The training loop, composed at compile time from a family, a loss and an optimizer.
 
-Every slot belongs to one *partition*. For each batch of rows a partition sums its own features, publishes
-the sums, and then updates its slots for the batch before, from the sums of all partitions. No slot
+Every slot belongs to one *partition*. For each batch of rows a partition sums its own features,
+publishes the sums, and then updates its slots for the batch before, from the sums of all. No slot
 has two writers, so the result depends on the number of partitions and never on timing: one thread
-that runs all the partitions in turn gives the same bytes as a thread for each.
+that runs them all in turn gives the same bytes as a thread for each.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy import float32 as f32
 
-from fmstream.kernels.blocks import LABEL, WEIGHT, Block
-from fmstream.kernels.families import FAMILIES, Shape, reader
-from fmstream.kernels.losses import LOSSES
+from fmstream.kernels.blocks import LABEL, LABEL_REST, WEIGHT, Block
 from fmstream.kernels.optimizers import HEAD, LINEAR, LINEAR_SUM, OPTIMIZERS
 from fmstream.kernels.runtime import simd
 from fmstream.kernels.runtime.jit import Kernel, inline
@@ -28,7 +26,13 @@ from fmstream.kernels.staging import (
     stage_of,
     stager,
 )
+from fmstream.kernels.steps import reader
 from fmstream.kernels.updates import Extras, StepParameters, scratch_size, updater
+
+if TYPE_CHECKING:
+    from fmstream.models import Family
+    from fmstream.objectives import Objective
+
 
 SPINS = 2000  # Before a waiting partition starts to yield its CPU.
 
@@ -36,10 +40,11 @@ SPINS = 2000  # Before a waiting partition starts to yield its CPU.
 class Exchange(NamedTuple):
     """Where partitions meet. Per-row arrays are (partitions, ring, ...)."""
 
-    messages: Pointer
+    sums: Pointer
     terms: Pointer
-    pulls: Pointer  # Private: per partition, a batch of pulls and then one summed message.
-    slopes: Pointer  # Private.
+    factor_gradients: Pointer  # Private: a batch of them, and one whole sum.
+    loss_gradients: Pointer  # Private.
+    batches: Pointer  # Private: per partition, the scores, labels and weights of a batch.
     published: Pointer  # How many batches each partition has summed.
     losses: Pointer
     partitions: int
@@ -59,37 +64,43 @@ def _wait(exchange: Exchange, batches: int) -> None:
 
 
 @functools.cache
-def trainer(shape: Shape, loss_name: str, optimizer_name: str, lasso: bool) -> Kernel:
-    family = FAMILIES[shape.family](shape, reader(shape, saved=False))
-    collect, pair, adapt = family.collect, family.pair, family.adapt
-    loss_of, slope_of = LOSSES[loss_name].value, LOSSES[loss_name].slope
+def trainer(family: "Family", objective: "Objective", optimizer_name: str, lasso: bool) -> Kernel:
+    steps = family.steps(reader(family.sparse, saved=False))
+    sum_features, interact, learn_shared = steps.sum_features, steps.interact, steps.learn_shared
+    gradients_of = objective.batch_gradients()
     optimizer = OPTIMIZERS[optimizer_name]
     inertia_of = optimizer.inertia
-    stage_row = stager(shape.stride, shape.sparse, shape.pairs, saved=False)
-    update_row = updater(shape, family, optimizer, lasso)
-    stride, message_size, pull_size = max(shape.stride, 1), shape.message, shape.pulls
+    stage_row = stager(family.stride, family.sparse, family.hashes_pairs, saved=False)
+    update_row = updater(family, steps, optimizer, lasso)
+    stride, sums_size, gradients_size = (
+        max(family.stride, 1),
+        family.sums_size,
+        family.gradients_size,
+    )
 
     @inline
     def place(exchange: Exchange, partition: int, position: int) -> int:
         return partition * exchange.ring + (position & (exchange.ring - 1))
 
     @inline
-    def pulls_of(exchange: Exchange, partition: int, row: int) -> Pointer:
-        return advance(exchange.pulls, (partition * (exchange.batch + APART) + row) * pull_size)
+    def factor_gradients_of(exchange: Exchange, partition: int, row: int) -> Pointer:
+        return advance(
+            exchange.factor_gradients, (partition * (exchange.batch + APART) + row) * gradients_size
+        )
 
     @inline
     def whole_row(exchange: Exchange, partition: int, position: int) -> tuple[Pointer, Any]:
-        """The sum of all partitions' messages and terms, always added in the same order."""
+        """The sum of all partitions' partial sums and terms, always added in the same order."""
         at = place(exchange, 0, position)
-        message, terms = advance(exchange.messages, at * message_size), exchange.terms[at]
+        sums, terms = advance(exchange.sums, at * sums_size), exchange.terms[at]
         for other in range(1, exchange.partitions):
             at = place(exchange, other, position)
-            summed = pulls_of(exchange, partition, exchange.batch)
-            for part in range(0, message_size, stride):
-                theirs = load(exchange.messages, at * message_size + part, stride)
-                store(summed, part, load(message, part, stride) + theirs)
-            message, terms = summed, terms + exchange.terms[at]
-        return message, terms
+            summed = factor_gradients_of(exchange, partition, exchange.batch)
+            for part in range(0, sums_size, stride):
+                theirs = load(exchange.sums, at * sums_size + part, stride)
+                store(summed, part, load(sums, part, stride) + theirs)
+            sums, terms = summed, terms + exchange.terms[at]
+        return sums, terms
 
     @inline
     def weigh_batch(
@@ -104,31 +115,40 @@ def trainer(shape: Shape, loss_name: str, optimizer_name: str, lasso: bool) -> K
         last: int,
         keeps_books: bool,
     ) -> None:
-        """Work out each row's pulls and slope. Lane 0 also owns the bias."""
-        losses, slopes, squares = f32(0), f32(0), f32(0)
+        """Work out each row's factor gradients and loss gradient. Lane 0 also owns the bias."""
         rate_scale = step_parameters.rate_scale - step_parameters.decay * f32(first)
+        scores = advance(exchange.batches, partition * 4 * APART)
+        labels, row_weights = advance(scores, APART), advance(scores, 2 * APART)
         for position in range(first, last):
-            message, terms = whole_row(exchange, partition, position)
-            pulls = pulls_of(exchange, partition, position - first)
-            score = terms + pair(weights, message, pulls) + step_parameters.score_offset
+            sums, terms = whole_row(exchange, partition, position)
+            row = position - first
+            terms += interact(weights, sums, factor_gradients_of(exchange, partition, row))
+            scores[row] = terms + step_parameters.score_offset
             record = advance(block.records, order[position] * block.width)
-            label = (
-                as_float(record[LABEL]) - step_parameters.label_shift
-            ) * step_parameters.label_scale
-            weight = as_float(record[WEIGHT]) * step_parameters.weight_scale
-            slope = slope_of(score, label) * weight
-            exchange.slopes[place(exchange, partition, position)] = slope
-            adapt(weights, message, pulls, slope, step_parameters.linear_rate * rate_scale)
-            slopes += slope
-            squares += slope * slope
-            if keeps_books:
-                losses += loss_of(score, label) * weight
-        exchange.losses[partition * APART] += losses
+            label = as_float(record[LABEL]) - step_parameters.label_shift
+            label += as_float(record[LABEL_REST]) - step_parameters.label_shift_rest
+            labels[row] = label * step_parameters.label_scale
+            row_weights[row] = as_float(record[WEIGHT]) * step_parameters.weight_scale
+        gradients = advance(exchange.loss_gradients, place(exchange, partition, first))
+        losses = gradients_of(scores, labels, row_weights, last - first, gradients)
+        loss_gradients, squares = f32(0), f32(0)
+        for row in range(last - first):
+            sums = advance(exchange.sums, place(exchange, 0, first + row) * sums_size)
+            scratch = factor_gradients_of(exchange, partition, row)
+            rate = step_parameters.linear_rate * rate_scale
+            learn_shared(weights, sums, scratch, gradients[row], rate)
+            loss_gradients += gradients[row]
+            squares += gradients[row] * gradients[row]
+        if keeps_books:
+            exchange.losses[partition * APART] += losses
         if partition == 0:
             bias[LINEAR_SUM] += squares
             inertia, _ = inertia_of(simd.repeat_four(load(bias, 0, HEAD)))
             bias[LINEAR] -= (
-                slopes * step_parameters.linear_rate * rate_scale / simd.lane(inertia, LINEAR_SUM)
+                loss_gradients
+                * step_parameters.linear_rate
+                * rate_scale
+                / simd.lane(inertia, LINEAR_SUM)
             )
 
     def train(
@@ -145,7 +165,7 @@ def trainer(shape: Shape, loss_name: str, optimizer_name: str, lasso: bool) -> K
         first_partition: int,
         last_partition: int,
     ) -> int:
-        """Learn the rows `order[:rows]` in the partitions from `first_partition` up to `last_partition`."""
+        """Learn the rows `order[:rows]` in these partitions."""
         batch, partitions = exchange.batch, exchange.partitions
         ahead = (exchange.lag + 1) * batch + LEAD
         # The turns before 0 only fill the stage.
@@ -155,8 +175,8 @@ def trainer(shape: Shape, loss_name: str, optimizer_name: str, lasso: bool) -> K
                 bias = extras.bias[LINEAR] if partition == 0 else f32(0)
                 for position in range(max(turn, 0) * batch, min((turn + 1) * batch, rows)):
                     at = place(exchange, partition, position)
-                    message = advance(exchange.messages, at * message_size)
-                    exchange.terms[at] = bias + collect(weights, stage, position, message)
+                    sums = advance(exchange.sums, at * sums_size)
+                    exchange.terms[at] = bias + sum_features(weights, stage, position, sums)
                 simd.publish(exchange.published, partition * APART, turn + 1)
             due = turn - exchange.lag
             first, last = due * batch, min((due + 1) * batch, rows)
@@ -167,9 +187,17 @@ def trainer(shape: Shape, loss_name: str, optimizer_name: str, lasso: bool) -> K
                     _wait(exchange, due + 1)
                     keeps_books = partitions == 1 or due % partitions == partition
                     weigh_batch(
-                        weights, extras.bias, step_parameters, block, order, exchange, partition, first, last,
+                        weights,
+                        extras.bias,
+                        step_parameters,
+                        block,
+                        order,
+                        exchange,
+                        partition,
+                        first,
+                        last,
                         keeps_books,
-                    )  # fmt: skip
+                    )
                 for position in range(first, last):
                     coming = position + ahead
                     if 0 <= coming < rows:
@@ -185,11 +213,22 @@ def trainer(shape: Shape, loss_name: str, optimizer_name: str, lasso: bool) -> K
                             partitions,
                         )
                     if position >= 0:
-                        pulls = pulls_of(exchange, partition, position - first)
-                        slope = exchange.slopes[place(exchange, partition, position)]
+                        factor_gradients = factor_gradients_of(
+                            exchange, partition, position - first
+                        )
+                        loss_gradient = exchange.loss_gradients[
+                            place(exchange, partition, position)
+                        ]
                         update_row(
-                            weights, extras, step_parameters, stage, position, pulls, slope, scratch
+                            weights,
+                            extras,
+                            step_parameters,
+                            stage,
+                            position,
+                            factor_gradients,
+                            loss_gradient,
+                            scratch,
                         )
         return 0
 
-    return Kernel(train, (shape, loss_name, optimizer_name, lasso))
+    return Kernel(train, (family, type(objective), optimizer_name, lasso))

@@ -7,13 +7,12 @@ up, the roots and divisions of four features also fit one instruction.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy import float32 as f32
 from numpy import int64 as i64
 from numpy import uint32 as u32
 
-from fmstream.kernels.families import Family, Shape
 from fmstream.kernels.hashing import hash_word
 from fmstream.kernels.optimizers import (
     COUNT,
@@ -41,6 +40,11 @@ from fmstream.kernels.runtime.simd import (
     totals,
 )
 from fmstream.kernels.staging import Stage, Weights, items_of
+from fmstream.kernels.steps import Steps
+
+if TYPE_CHECKING:
+    from fmstream.models import Family
+
 
 NOISE = 1 << 12  # Places at which a slot's first factors can start in the table of noise.
 # Adding and taking away this rounds tiny factors to zero. Left to decay, they would become
@@ -72,7 +76,8 @@ class StepParameters(NamedTuple):
     decay: float  # and falls by this much with each row.
     counting: float  # One on a row's first pass, zero after.
     peers: float  # The shards that learn at once.
-    label_shift: float
+    label_shift: float  # In two parts, like a label.
+    label_shift_rest: float
     label_scale: float
     weight_scale: float
     score_offset: float  # The log odds that sampling negatives added.
@@ -89,9 +94,11 @@ def _room(capacity: int) -> int:
     return (capacity * HEAD // WIDE + 2) * WIDE
 
 
-def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> Callable[..., Any]:
-    stride, sparse, pull = max(shape.stride, 1), shape.sparse, family.pull
-    factored, inertia_of = shape.stride > 0, optimizer.inertia
+def updater(
+    family: "Family", steps: Steps, optimizer: Optimizer, lasso: bool
+) -> Callable[..., Any]:
+    stride, sparse, factor_gradient = max(family.stride, 1), family.sparse, steps.factor_gradient
+    factored, inertia_of = family.stride > 0, optimizer.inertia
     shrink_linear = linear_shrinker(optimizer)
     per_factor = f32(1 / stride)
 
@@ -104,15 +111,17 @@ def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> 
 
     @inline
     def gradients(
-        weights: Weights, stage: Stage, item: int, pulls: Pointer, slope: Any
+        weights: Weights, stage: Stage, item: int, factor_gradients: Pointer, loss_gradient: Any
     ) -> tuple[Vector, Vector]:
-        """An item's head with its squared linear gradient added, and its squared pulls."""
+        """An item's head with its squared linear gradient added, and its factors' squares."""
         slot, x = i64(stage.slots[item]), stage.values[item] if sparse else f32(1)
-        head = load(weights.linear, slot * HEAD, HEAD) + four(0, slope * slope * x * x, 0, 0)
+        head = load(weights.linear, slot * HEAD, HEAD) + four(
+            0, loss_gradient * loss_gradient * x * x, 0, 0
+        )
         met = splat(0, stride)
         if factored:
             u = load(weights.factors, slot * stride, stride) * x
-            met = pull(weights, pulls, stage.fields[item], u) * x
+            met = factor_gradient(weights, factor_gradients, stage.fields[item], u) * x
         return head, met * met
 
     @inline
@@ -122,8 +131,8 @@ def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> 
         step_parameters: StepParameters,
         stage: Stage,
         position: int,
-        pulls: Pointer,
-        slope: Any,
+        factor_gradients: Pointer,
+        loss_gradient: Any,
         scratch: Pointer,
     ) -> None:
         rate_scale = step_parameters.rate_scale - step_parameters.decay * f32(position)
@@ -131,19 +140,19 @@ def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> 
             f32(1), step_parameters.onset + step_parameters.ramp * f32(position)
         )
         first, last = items_of(stage, position)
-        inertias, steps = _room(stage.capacity), 2 * _room(stage.capacity)
+        inertias, sizes = _room(stage.capacity), 2 * _room(stage.capacity)
 
         for item in range(first, last, 4):  # Add the squared gradients to copies of the heads.
             # Up to three items past the row's end are read too, and their results ignored.
-            a, a_squares = gradients(weights, stage, item, pulls, slope)
-            b, b_squares = gradients(weights, stage, item + 1, pulls, slope)
-            c, c_squares = gradients(weights, stage, item + 2, pulls, slope)
-            d, d_squares = gradients(weights, stage, item + 3, pulls, slope)
+            a, a_squares = gradients(weights, stage, item, factor_gradients, loss_gradient)
+            b, b_squares = gradients(weights, stage, item + 1, factor_gradients, loss_gradient)
+            c, c_squares = gradients(weights, stage, item + 2, factor_gradients, loss_gradient)
+            d, d_squares = gradients(weights, stage, item + 3, factor_gradients, loss_gradient)
             heads = join(a, b, c, d) + repeat_four(
                 four(0, 0, 0, step_parameters.counting + NEVER_ZERO)
             )
             if factored:
-                scale = repeat_four(four(0, 0, slope * slope * per_factor, 0))
+                scale = repeat_four(four(0, 0, loss_gradient * loss_gradient * per_factor, 0))
                 heads += totals(a_squares, b_squares, c_squares, d_squares) * scale
             store(scratch, (item - first) * HEAD, heads)
 
@@ -158,27 +167,27 @@ def updater(shape: Shape, family: Family, optimizer: Optimizer, lasso: bool) -> 
             # 1 / (inertia + l2 / sqrt(count) + rare_l2 / count), with one division.
             penalty = l2 * fill_fours(roots, COUNT) + step_parameters.rare_l2 * rate_scale
             store(scratch, inertias + at, inertia)
-            store(scratch, steps + at, count / (inertia * count + penalty))
+            store(scratch, sizes + at, count / (inertia * count + penalty))
 
         for item in range(first, last):  # Take them.
             slot, x = i64(stage.slots[item]), stage.values[item] if sparse else f32(1)
             at = (item - first) * HEAD
-            gradient, share = slope * rate_scale * x, rate_scale / scratch[at + COUNT]
+            gradient, share = loss_gradient * rate_scale * x, rate_scale / scratch[at + COUNT]
             if factored:
                 factors = load(weights.factors, slot * stride, stride)
-                met = pull(weights, pulls, stage.fields[item], factors * x)
+                met = factor_gradient(weights, factor_gradients, stage.fields[item], factors * x)
                 if weights.linear[slot * HEAD + COUNT] == 0:
                     factors += first_factors(extras, slot)
                 aim = factors * scratch[inertias + at + FACTOR_SUM] - met * gradient
                 if lasso:
                     aim = soft_threshold(aim, group_lasso * share / math.sqrt(scratch[at + COUNT]))
-                factors = aim * scratch[steps + at + FACTOR_SUM] + FLUSH
+                factors = aim * scratch[sizes + at + FACTOR_SUM] + FLUSH
                 store(weights.factors, slot * stride, factors - FLUSH)
             weight = load(weights.linear, slot * HEAD, 1)
             aim = weight * scratch[inertias + at + LINEAR_SUM] - splat(gradient, 1)
             if lasso:
                 aim = shrink_linear(aim, step_parameters.l1, share, extras.carried, slot)
-            weight, head = aim * scratch[steps + at + LINEAR_SUM], load(scratch, at, HEAD)
+            weight, head = aim * scratch[sizes + at + LINEAR_SUM], load(scratch, at, HEAD)
             head = four(
                 lane(weight, 0), lane(head, LINEAR_SUM), lane(head, FACTOR_SUM), lane(head, COUNT)
             )

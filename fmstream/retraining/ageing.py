@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fmstream.kernels.optimizers import COUNT, LINEAR_SUM
-from fmstream.kernels.runtime.memory import aligned_zeros
+from fmstream.kernels.optimizers import COUNT
 from fmstream.state.parameters import Parameters
 
 LONGEST_GAP = 3  # Half-lives. After a long pause the rates are not those of a new model.
@@ -15,28 +14,23 @@ COUNTS_STOP_AT = 2.0**24  # float32 can no longer add one.
 def fade(parameters: Parameters, days: int, half_life: float) -> None:
     """Shrink the sums of squared gradients, so that rates level off instead of dying away."""
     factor = 0.5 ** min(days / half_life, LONGEST_GAP)
-    parameters.heads[parameters.touched(), LINEAR_SUM:COUNT] *= factor
-    parameters.bias[LINEAR_SUM] *= factor
-    parameters.meets[-1] *= factor
+    slots = parameters.touched()
+    for tensor, view in parameters.tensors():
+        if tensor.fades:
+            view[slots if tensor.per_slot else slice(None)] *= factor
 
 
 def expire(parameters: Parameters, day: int, after: int) -> None:
     """Note which slots were used since the last call, and clear those of ids long unused."""
-    if parameters.last_seen is None:
-        parameters.last_seen = aligned_zeros(2 * len(parameters.heads), np.int32).reshape(-1, 2)
-    slots = parameters.touched()
+    last_seen, slots, spec = parameters.track_use(), parameters.touched(), parameters.spec
     counts = parameters.heads[slots, COUNT]
-    used = (counts.view(np.int32) != parameters.last_seen[slots, 1]) | (counts >= COUNTS_STOP_AT)
-    parameters.last_seen[slots[used], 0], parameters.last_seen[slots, 1] = (
-        day,
-        counts.view(np.int32),
-    )
-    hashed = np.array([field.hashed for field in parameters.spec.schema.fields] + [True])
-    old = slots[
-        (parameters.last_seen[slots, 0] < day - after) & hashed[parameters.spec.fields_of(slots)]
-    ]
-    for array in (parameters.heads, parameters.factors, parameters.carried, parameters.last_seen):
-        array[old] = 0
+    used = (counts.view(np.int32) != last_seen[slots, 1]) | (counts >= COUNTS_STOP_AT)
+    last_seen[slots[used], 0], last_seen[slots, 1] = day, counts.view(np.int32)
+    hashed = np.array([field.hashed for field in spec.schema.fields] + [True])
+    old = slots[(last_seen[slots, 0] < day - after) & hashed[spec.fields_of(slots)]]
+    for tensor, view in parameters.tensors():
+        if tensor.per_slot:
+            view[old] = 0
 
 
 def occupancy(parameters: Parameters) -> tuple[np.ndarray, dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""A store's first table and recipe, chosen from some of its first partitions."""
+"""A store's first parameters and hyperparameters, chosen from some of its first partitions."""
 
 import contextlib
 import dataclasses
@@ -12,7 +12,6 @@ from fmstream.state.parameters import Parameters
 from fmstream.training.engines import Engines
 from fmstream.training.hyperparameters import (
     Hyperparameters,
-    default_hyperparameters,
     fresh_parameters,
     true_mean,
 )
@@ -20,14 +19,14 @@ from fmstream.training.preparation import (
     make_tuning_set,
     outline_for,
     scanned,
-    tuned_hyperparameters,
+    tuned,
 )
 from fmstream.training.sizing import with_regions
 
 MOST_PARTITIONS = 14
 
 
-def found(
+def bootstrap(
     tasks: list[Task],
     dataset: Dataset,
     engines: Engines,
@@ -43,9 +42,8 @@ def found(
     with contextlib.closing(engines(dataset, None, spec, settings, scratch)) as engine:
         stats = scanned(engine, dataset, progress)
         spec = with_regions(spec, stats, settings)
-        hyperparameters, _ = tuned_hyperparameters(
+        hyperparameters, _ = tuned(
             lambda: make_tuning_set(engine, spec, stats, settings, None, 0, settings.epochs or 1),
-            default_hyperparameters(spec, stats, settings),
             spec,
             stats,
             settings,

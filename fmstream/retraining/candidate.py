@@ -18,14 +18,14 @@ from fmstream.retraining.partitions import marks_of
 from fmstream.retraining.store import Entry, Quarantine, Store
 from fmstream.sources.dataset import Dataset, Piece
 from fmstream.state.parameters import Parameters
-from fmstream.training.checkpoints import CHECKPOINT_FILE, Checkpointer
+from fmstream.state.record import Hyperparameters
+from fmstream.training.checkpoints import CHECKPOINT_FILE, Checkpointer, Fingerprint
 from fmstream.training.data.stats import DatasetStats
-from fmstream.training.engine import Engine
+from fmstream.training.engine import Engine, MemoryEngine
 from fmstream.training.engines import Engines
-from fmstream.training.hyperparameters import Hyperparameters
-from fmstream.training.learner import Epoch, Learned, Learner, partitions_for
+from fmstream.training.learner import partitions_for
 from fmstream.training.preparation import holdout_cutoff, scanned
-from fmstream.training.trainer import check_loss
+from fmstream.training.trainer import Hooks, Position, Schedule, Trainer
 
 REWIND = (
     "To learn it as it is now, run `fmstream rollback STORE --before {0}`; "
@@ -51,24 +51,15 @@ class Journal:
     day: int | None  # Of the newest data learned, counted from 1970.
     trained: bool
     task: int = -1  # The one being learned,
-    epoch: int = 0  # and the place in it.
-    step: int = 0
+    position: Position = field(default_factory=Position)  # and the place in it.
     entries: list[Entry] = field(default_factory=list)
     aside: dict[str, Quarantine] = field(default_factory=dict)
     outcomes: list[dict[str, Any]] = field(default_factory=list)
-
-    @staticmethod
-    def from_json(stored: dict[str, Any]) -> "Journal":
-        parts: dict[str, Any] = {
-            "hyperparameters": Hyperparameters(**stored["hyperparameters"]),
-            "entries": [Entry(**entry) for entry in stored["entries"]],
-            "aside": {key: Quarantine(**aside) for key, aside in stored["aside"].items()},
-        }
-        return Journal(**stored | parts)
+    has_new_weights: bool = False  # Their unit is then taken from the next partition.
 
 
 @dataclass
-class Candidate:
+class Candidate(Hooks):
     parameters: Parameters
     journal: Journal
     held: Held | None
@@ -79,18 +70,19 @@ class Candidate:
     scratch: Path
     progress: Progress
 
-    def learn(self, tasks: list[Task], plan: list[str]) -> None:
-        """`plan` has a digest for the run and then one for each task, to recognise it by."""
+    def learn(self, tasks: list[Task], fingerprint: Fingerprint) -> None:
+        """The fingerprint has an input for the store, and then one for each task."""
 
         def save() -> None:
-            about = {"plan": plan[: reached + 2], "journal": dataclasses.asdict(self.journal)}
+            about = {"fingerprint": fingerprint.first(reached + 2), "journal": self.journal}
             self.parameters.save(self.store.folder / CHECKPOINT_FILE, about)
 
         def save_from_engine() -> None:
             self.parameters = self._engine.parameters()
             save()
 
-        checkpointer = Checkpointer(save_from_engine, self.settings.checkpoint_every, self.progress)
+        every = self.settings.checkpoint_every
+        self._checkpointer = Checkpointer(save_from_engine, every, self.progress)
         resumed = self.journal.task
         for reached, task in list(enumerate(tasks))[max(resumed, 0) :]:
             with self._reading(task) as self._engine:
@@ -101,7 +93,10 @@ class Candidate:
                         save()
                     raise
                 if admitted:
-                    self._learn(reached, task, *admitted, checkpointer)
+                    self._learn(reached, task, *admitted)
+
+    def after_step(self) -> None:
+        self._checkpointer.if_due()
 
     def _dataset_of(self, task: Task) -> Dataset:
         return self.dataset.with_pieces([*map(Piece, task.files)])
@@ -131,7 +126,7 @@ class Candidate:
         )
 
     def _admit(self, task: Task, resumed: bool) -> tuple[DatasetStats, float] | None:
-        """Read the files and decide on them. If they are to be learned: their census and rate."""
+        """Read the files and decide on them. If they are to be learned: their stats and rate."""
         partition, journal, settings = task.partition, self.journal, self.settings
         if not resumed and any(done["partition"] == partition.name for done in journal.outcomes):
             return None  # Decided before the checkpoint.
@@ -148,7 +143,7 @@ class Candidate:
         learned = self.store.ledger + journal.entries
         if same := ledger.repeated_entries(task, stats.digest, learned):
             journal.entries.append(self._entry(task, max(entry.version for entry in same)))
-            reason = f"the same rows as {same[0].name}{' and on' * (len(same) > 1)}"
+            reason = f"the same rows as {same[0].name}" + (" and on" if len(same) > 1 else "")
             journal.outcomes.append(outcome(partition, "known", reason))
             return None
         if old := ledger.overlapped_entries(task, stats.digest, learned):
@@ -180,24 +175,25 @@ class Candidate:
                 task, version, rows=stats.rows, negatives_kept=kept, profile=profile, **facts
             )
         )
-        journal.outcomes.append(
-            outcome(partition, "learned", "late files" * (task.status == "late"), stats.rows)
-        )
+        reason = "late files" if task.status == "late" else ""
+        journal.outcomes.append(outcome(partition, "learned", reason, stats.rows))
         return stats, kept
 
-    def _pass(self, epoch: int, negatives_kept: float) -> Epoch:
-        seed, shuffle = self.settings.seed, not self.settings.no_shuffle
-        return Epoch.of(epoch, seed, shuffle, negatives_kept=negatives_kept)
+    def _schedule(self, rows: int, negatives_kept: float) -> Schedule:
+        return Schedule(
+            self.journal.hyperparameters,
+            epochs=1,
+            rows=rows,
+            shuffle=not self.settings.no_shuffle,
+            negatives_kept=(negatives_kept, negatives_kept),
+        )
 
     def _begin(self, number: int, task: Task) -> None:
         """Learn the rows that the last gate used, and move the clock to this partition."""
         journal, period = self.journal, task.partition.period
         if self.held:
-            rows, epoch = self.held.rows, self._pass(0, self.held.negatives_kept)
-            learned = Learner(self.parameters, journal.hyperparameters).learn(
-                rows, epoch.order(rows, 0), epoch
-            )
-            check_loss(learned, journal.hyperparameters)
+            schedule = self._schedule(self.held.rows.rows, self.held.negatives_kept)
+            Trainer(MemoryEngine(self.held.rows), schedule, lambda: self.parameters).run()
         # Without dates in the paths, each run that learns something counts as a day.
         day = int(period[0] // 86400) if period else (journal.day or 0) + (journal.task < 0)
         if journal.day is not None and day > journal.day:
@@ -205,30 +201,28 @@ class Candidate:
                 ageing.expire(self.parameters, journal.day, self.settings.expire_after)
             ageing.fade(self.parameters, day - journal.day, self.settings.half_life)
         journal.day = max(day, journal.day or 0)
-        journal.task, journal.epoch, journal.step = number, 0, 0
+        journal.task, journal.position = number, Position()
 
-    def _learn(
-        self, number: int, task: Task, stats: DatasetStats, kept: float, checkpointer: Checkpointer
-    ) -> None:
+    def _learn(self, number: int, task: Task, stats: DatasetStats, kept: float) -> None:
         journal, settings, engine = self.journal, self.settings, self._engine
         if journal.task != number:
             self._begin(number, task)
-        cutoff = holdout_cutoff(stats, settings.holdout)
-        partitions = partitions_for(
-            self.parameters.spec, journal.hyperparameters, stats, engine.threads
+        if journal.has_new_weights:
+            journal.hyperparameters = dataclasses.replace(
+                journal.hyperparameters, mean_weight=stats.mean_weight
+            )
+            journal.has_new_weights = False
+        cutoff, spec = holdout_cutoff(stats, settings.holdout), self.parameters.spec
+        schedule = dataclasses.replace(
+            self._schedule(stats.rows, kept),
+            epochs=settings.epochs or 1,
+            cutoff=cutoff,
+            partitions=partitions_for(spec, journal.hyperparameters, stats, engine.threads),
         )
-        engine.load(self.parameters, journal.hyperparameters, partitions)
-        while journal.epoch < (settings.epochs or 1):
-            epoch, total = self._pass(journal.epoch, kept), Learned()
-            epoch = epoch if cutoff is None else epoch._replace(cutoff=cutoff)
-            with self.progress.phase("training", stats.rows):
-                for learned in engine.steps(epoch, journal.step):
-                    journal.step, total = journal.step + 1, total.plus(learned)
-                    check_loss(total, journal.hyperparameters)
-                    self.progress.advance(learned.rows)
-                    checkpointer.if_due()
-            journal.epoch, journal.step = journal.epoch + 1, 0
-        self.parameters, self.held = engine.parameters(), None
+        trainer = Trainer(
+            engine, schedule, lambda: self.parameters, journal.position, self, self.progress
+        )
+        self.parameters, self.held = trainer.run(), None
         if cutoff is not None:
             self.held = Held(engine.sample(engine.hold_out(cutoff), held=True), kept)
         if not journal.trained and self.held:

@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import mmh3
 import numpy as np
 
 from fmstream.features.schema import Schema
@@ -32,19 +31,19 @@ def model_view(parameters: Parameters, sample: Block, negatives_kept: float) -> 
     for number, field in enumerate(spec.schema.fields):
         if field.hashed:
             entries = sample.entries[sample.entries[:, FIELD] == number]
-            codes = sample.records[:, HEADER + number] if field.dense else entries[:, CODE]
+            codes = sample.records[:, HEADER + number] if field.single_valued else entries[:, CODE]
             if len(codes) and np.ptp(codes):  # One new value, such as a new month, says nothing.
                 unseen[field.name] = float(
                     (parameters.heads[spec.slots_of(number, codes), COUNT] == 0).mean()
                 )
     scored = Scored.of(sample, parameters.scorer.scores(sample), negatives_kept)
-    metrics = Metrics(spec.loss, 1)
+    metrics = Metrics(spec.objective, buckets=0)
     metrics.add(scored)
-    constant, varied = metrics.constant_loss(), np.ptp(scored.labels) and np.ptp(scored.scores)
+    constant, varied = metrics.constant_value(), np.ptp(scored.labels) and np.ptp(scored.scores)
     return {
         "unseen": unseen,
-        "loss": scored.loss(spec.binary),
-        "relative_loss": scored.loss(spec.binary) / constant if varied else None,
+        "loss": scored.metric(spec.objective),
+        "relative_loss": scored.metric(spec.objective) / constant if varied else None,
         "skill": float(np.corrcoef(scored.scores, scored.labels)[0, 1]) if varied else None,
     }
 
@@ -52,10 +51,10 @@ def model_view(parameters: Parameters, sample: Block, negatives_kept: float) -> 
 def _missing_shares(schema: Schema, sample: Block) -> dict[str, float]:
     shares = {}
     for number, field in enumerate(schema.fields):
-        if field.dense and field.kind != "cross":
-            code = mmh3.hash(b"", field.seed, signed=False) if field.hashed else 0
-            shares[field.name] = float((sample.records[:, HEADER + number] == code).mean())
-        elif not field.dense:
+        if field.single_valued and field.missing_code is not None:
+            is_missing = sample.records[:, HEADER + number] == field.missing_code
+            shares[field.name] = float(is_missing.mean())
+        elif not field.single_valued:
             entries = np.flatnonzero(sample.entries[:, FIELD] == number)
             filled = np.unique(sample.starts.searchsorted(entries, "right"))
             shares[field.name] = 1 - len(filled) / sample.rows
@@ -67,14 +66,9 @@ def profile_of(
 ) -> Profile:
     """`level` is the mean label as log odds, or in deviations; `error` is its standard error."""
     spec, mean, rows = parameters.spec, true_mean(stats, negatives_kept), stats.rows
-    if spec.binary:
-        share = (stats.mean * rows + 0.5) / (rows + 1)
-        level = math.log(share / (1 - share) * negatives_kept)
-        error = (rows * share * (1 - share)) ** -0.5
-        rows = round(rows * (stats.mean + (1 - stats.mean) / negatives_kept))
-    else:
-        level = mean / spec.label_scale
-        error = (stats.variance / rows) ** 0.5 / spec.label_scale
+    level, error = spec.objective.score_error(stats.mean, stats.variance, rows)
+    level, error = level / spec.label_scale + math.log(negatives_kept), error / spec.label_scale
+    rows = round(rows * stats.mean / mean if mean and negatives_kept < 1 else rows / negatives_kept)
     return {
         "rows": rows,
         "sampled": sample.rows,

@@ -27,12 +27,13 @@ def judge(
     ours, theirs = (
         Scored.of(rows, model.scores(rows), negatives_kept) for model in (candidate, live)
     )
-    loss, live_loss = ours.loss(spec.binary), theirs.loss(spec.binary)
-    base, _ = _mean_and_error(theirs.losses(spec.binary), ours.weights)
+    loss, live_loss = ours.metric(spec.objective), theirs.metric(spec.objective)
+    base, _ = _mean_and_error(theirs.losses(spec.objective), ours.weights)
     excess, error = _mean_and_error(
-        ours.losses(spec.binary) - theirs.losses(spec.binary), ours.weights
+        ours.losses(spec.objective) - theirs.losses(spec.objective), ours.weights
     )
-    if not excess <= tolerance * base * (1 if spec.binary else 2) + ERRORS * error:
+    metric_of = spec.objective.metric_of
+    if not metric_of(max(base + excess - ERRORS * error, 0)) <= (1 + tolerance) * metric_of(base):
         reasons.append(f"its loss is {loss:.5f}, against {live_loss:.5f} for the live model")
 
     observed, _ = _mean_and_error(ours.labels, ours.weights)
@@ -40,9 +41,11 @@ def judge(
         _mean_and_error(candidate.link(scored.scores) - scored.labels, ours.weights)
         for scored in (ours, theirs)
     )
-    if spec.binary:  # A few clicks say little, whatever their sample variance says.
-        error = max(error, math.sqrt((observed + bias) / rows.rows * negatives_kept))
-    margin = CALIBRATION_MARGIN * (observed if spec.binary else spec.label_scale)
+    if (
+        spec.objective.counts_events
+    ):  # A few clicks say little, whatever their sample variance says.
+        error = max(error, math.sqrt(max(observed + bias, 0) / rows.rows * negatives_kept))
+    margin = CALIBRATION_MARGIN * (observed if spec.objective.counts_events else spec.label_scale)
     if abs(bias) > max(margin + ERRORS * error, abs(live_bias) + margin / 2):
         reasons.append(
             f"it predicts {observed + bias:.4g} on average where {observed:.4g} is observed"

@@ -91,6 +91,7 @@ class Store:
     aside: dict[str, Quarantine] = field(default_factory=dict)
     runs: list[dict[str, Any]] = field(default_factory=list)
     rejected: dict[str, Any] | None = None  # The last plan, if the gate rejected its outcome.
+    settings: dict[str, Any] = field(default_factory=dict)  # Those that the next run keeps.
 
     @staticmethod
     def open(folder: Path) -> "Store":

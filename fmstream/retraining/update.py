@@ -11,7 +11,7 @@ from typing import Any
 
 import xxhash
 
-from fmstream.config import UpdateSettings
+from fmstream.config import UpdateSettings, flag_of
 from fmstream.errors import (
     DamagedError,
     DivergedError,
@@ -21,9 +21,10 @@ from fmstream.errors import (
     UsageError,
 )
 from fmstream.files import locked
-from fmstream.progress import Progress
+from fmstream.progress import Progress, log
+from fmstream.records import from_stored, to_stored
 from fmstream.retraining import gate, versions
-from fmstream.retraining.bootstrap import found
+from fmstream.retraining.bootstrap import bootstrap
 from fmstream.retraining.candidate import Candidate, Journal
 from fmstream.retraining.ledger import Task, outcome, plan_update
 from fmstream.retraining.partitions import marks_of, partitions_of, seconds_of
@@ -34,11 +35,13 @@ from fmstream.sources.listing import select
 from fmstream.state.file import TensorFile
 from fmstream.state.parameters import Parameters
 from fmstream.state.saved import SavedModel
-from fmstream.training.checkpoints import CHECKPOINT_FILE
+from fmstream.training.checkpoints import CHECKPOINT_FILE, Fingerprint
+from fmstream.training.consistency import checked
 from fmstream.training.engines import open_engines
-from fmstream.training.hyperparameters import Hyperparameters, fresh_parameters
-from fmstream.training.job import request_for_training, spill_folder
-from fmstream.training.preparation import inherited
+from fmstream.training.hyperparameters import fresh_parameters
+from fmstream.training.job import request_for_training
+from fmstream.training.output_folder import spill_folder
+from fmstream.training.parent import Parent
 
 Report = dict[str, Any]
 REBUILD = "A store keeps its first features; docs/cron.md says how to rebuild one."
@@ -58,11 +61,13 @@ def update(
     if settings.valid:
         raise UsageError("update validates on the newest rows, and takes no --valid.")
     max_age = seconds_of(settings, "max_age") if settings.max_age else math.inf
-    settings = dataclasses.replace(settings, room_to_grow=True)
     with contextlib.nullcontext() if dry_run else locked(folder):
         store = Store.open(folder)
         if not dry_run:
             store.settle()
+        parent = _parent_of(store, settings)
+        settings = checked(parent.settings if parent else settings)
+        settings = dataclasses.replace(settings, room_to_grow=True)
         files = {
             file.path: file
             for location in locations
@@ -76,7 +81,12 @@ def update(
         if dry_run:
             report["verdict"] = "dry run"
         elif tasks:
-            report |= _run(store, tasks, settings, progress)
+            report |= _run(store, tasks, parent, settings, progress)
+        if not dry_run and report["verdict"] != "rejected":
+            _keep_settings(store, settings)
+        if report["verdict"] == "nothing new" and parent and (changed := parent.changed()):
+            flags = ", ".join(map(flag_of, changed))
+            log.warning(f"Nothing was learned, so the next update must be given {flags} again.")
     handled = {partition["partition"] for partition in report["partitions"]}
     report["partitions"] += [other for other in others if other["partition"] not in handled]
     if not store.live and not dry_run and not report["exit_code"]:
@@ -93,33 +103,59 @@ def _alarm(report: Report, problem: str) -> None:
     report["exit_code"] = report["exit_code"] or StaleError.exit_code
 
 
-def _plan_digests(store: Store, tasks: list[Task], settings: UpdateSettings) -> list[str]:
-    learning = (settings.half_life, settings.expire_after, settings.tolerance, settings.on_cluster)
-    run = (store.live, store.last_version, settings.that_shape_the_model(), learning)
-    parts = [run, *((marks_of(task.files), task.accepted) for task in tasks)]
-    return [xxhash.xxh3_64_hexdigest(repr(part).encode()) for part in parts]
+def _parent_of(store: Store, given: UpdateSettings) -> Parent[UpdateSettings] | None:
+    """Its checksum is verified only once there is something to learn."""
+    if store.live:
+        return Parent(
+            SavedModel(store.model_path(store.live), False), given, REBUILD, store.settings
+        )
+    if given.warm_start:
+        return Parent(SavedModel(given.warm_start), given, REBUILD, store.settings)
+    return None
 
 
-def _resumed(store: Store, plan: list[str]) -> tuple[Parameters, Journal] | None:
+def _keep_settings(store: Store, settings: UpdateSettings) -> None:
+    kept = to_stored(settings.kept_by("command"))
+    if store.live and kept != store.settings:
+        store.settings, store.versions = kept, store.versions[-settings.keep_versions :]
+        store.commit()
+
+
+def _fingerprint(store: Store, tasks: list[Task], settings: UpdateSettings) -> Fingerprint:
+    inputs = [("the store", repr((store.live, store.last_version)))]
+    for task in tasks:
+        marks = repr((marks_of(task.files), task.accepted))
+        inputs.append((task.partition.key, xxhash.xxh3_64_hexdigest(marks.encode())))
+    return Fingerprint.of(settings, inputs)
+
+
+def _resumed(store: Store, wanted: Fingerprint) -> tuple[Parameters, Journal] | None:
     """The checkpoint, if this run begins as the one that left it did."""
     with contextlib.suppress(FileNotFoundError, DamagedError):
         file = TensorFile(store.folder / CHECKPOINT_FILE)
-        if file.about["plan"] == plan[: len(file.about["plan"])]:
-            journal = Journal.from_json(file.about["journal"])
+        begun = from_stored(Fingerprint, file.about.get("fingerprint"), file.path)
+        if begun == wanted.first(len(begun.inputs)):
+            journal = from_stored(Journal, file.about.get("journal"), file.path)
             return Parameters.load(file, journal.hyperparameters.carries), journal
     return None
 
 
-def _run(store: Store, tasks: list[Task], settings: UpdateSettings, progress: Progress) -> Report:
-    plan = _plan_digests(store, tasks, settings)
+def _run(
+    store: Store,
+    tasks: list[Task],
+    parent: Parent[UpdateSettings] | None,
+    settings: UpdateSettings,
+    progress: Progress,
+) -> Report:
+    fingerprint = _fingerprint(store, tasks, settings)
+    plan = [fingerprint.digest]
     if store.rejected and store.rejected["plan"] == plan:
         return dict(store.rejected["report"])
-    source = store.model_path(store.live) if store.live else settings.warm_start
-    parent = SavedModel(source) if source else None
-    spec = inherited(parent, settings, REBUILD) if parent else None
+    if parent:
+        parent.model = SavedModel(parent.model.file.path)
     dataset = Dataset(
         [Piece(file) for task in tasks for file in task.files],
-        request_for_training(spec, settings),
+        request_for_training(parent, settings),
     )
     scratch = spill_folder(store.folder, settings)
     with contextlib.ExitStack() as stack:
@@ -127,28 +163,24 @@ def _run(store: Store, tasks: list[Task], settings: UpdateSettings, progress: Pr
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         engines = stack.enter_context(open_engines(settings, progress))
         held = None
-        if resumed := _resumed(store, plan):
+        if resumed := _resumed(store, fingerprint):
             parameters, journal = resumed
-        elif parent and spec:
-            training = parent.file.about["training"]
-            hyperparameters = Hyperparameters(**training["recipe"]).following(settings)
-            parameters = Parameters.load(parent.file, hyperparameters.carries)
-            journal = Journal(hyperparameters, training.get("day"), True)
-            parameters.spec, held = spec, versions.held_rows(store)
+        elif parent:
+            parameters, held = parent.parameters(), versions.held_rows(store, parent.spec)
+            journal = Journal(parent.hyperparameters(), parent.model.training.day, trained=True)
+            journal.has_new_weights = parent.has_new_weights
         else:
-            parameters, hyperparameters = found(
-                tasks, dataset, engines, settings, scratch, progress
-            )
-            journal = Journal(hyperparameters, None, False)
+            parameters, first = bootstrap(tasks, dataset, engines, settings, scratch, progress)
+            journal = Journal(first, None, trained=False)
         candidate = Candidate(
             parameters, journal, held, store, dataset, engines, settings, scratch, progress
         )
         try:
-            candidate.learn(tasks, plan)
+            candidate.learn(tasks, fingerprint)
         except DivergedError:
             (store.folder / CHECKPOINT_FILE).unlink(missing_ok=True)
             raise
-        report = _conclude(candidate, parent, tasks, plan)
+        report = _conclude(candidate, parent.model if parent else None, tasks, plan)
     (store.folder / CHECKPOINT_FILE).unlink(missing_ok=True)
     return report
 
@@ -185,6 +217,7 @@ def _conclude(
         ]
     elif learned:
         verdict = "published"
+        store.settings = to_stored(candidate.settings.kept_by("command"))
         with candidate.progress.phase("saving"):
             report["occupancy"] = versions.write(candidate, parent)
     rewritten = {task.partition.key for task in tasks if task.replaces}

@@ -83,15 +83,15 @@ def evaluate(
             scored = Scored(*(values[good] for values in scored))
         return scored, _segments(encoded.batch.take(good).columns[key_of(by)], by) if by else {}
 
-    loss = scorer.spec.loss
-    overall, segments = evaluation = Evaluation(Metrics(loss), {})
+    objective = scorer.spec.objective
+    overall, segments = evaluation = Evaluation(Metrics(objective), {})
     extra = (by,) if by else ()
     for scored, members in encode_all(dataset, as_read(schema, dataset), True, audit, score, extra):
         overall.add(scored)
         _check_count(len(segments.keys() | members.keys()), str(by))
         for name, rows in members.items():
             if name not in segments:
-                segments[name] = Metrics(loss, SEGMENT_BUCKETS)
+                segments[name] = Metrics(objective, SEGMENT_BUCKETS)
             segments[name].add(Scored(*(values[rows] for values in scored)))
         progress.advance(len(scored.scores))
     return evaluation

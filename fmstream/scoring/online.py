@@ -26,8 +26,8 @@ class OneRow(threading.local):
     """Each thread that uses this object gets buffers, and a packed kernel call, of its own."""
 
     def __init__(self, scorer: Scorer, schema: Schema) -> None:
-        self._scorer, self._encode, self._dense = scorer, RowEncoder(schema).encode, schema.dense
-        self._pack = struct.Struct(f"{1 + schema.dense}I").pack_into
+        self._scorer, self._encode, self._dense = scorer, RowEncoder(schema).encode, schema.single_valued
+        self._pack = struct.Struct(f"{1 + schema.single_valued}I").pack_into
         self._make_room(0)
 
     def _make_room(self, entries: int) -> None:
@@ -71,7 +71,7 @@ class Online:
         theirs = [n for n, field in enumerate(fields) if keys & set(map(key_of, field.columns))]
         shared = [n for n in range(len(fields)) if n not in theirs]
         # A cross, or one of Poly2's pairs, is a feature of both sides at once.
-        if self._scorer.spec.shape.pairs or self._schema.crosses:
+        if self._scorer.spec.family.hashes_pairs or self._schema.crosses:
             return None, self._scorer, self._schema
 
         def part(numbers: list[int]) -> tuple[Scorer, Schema]:

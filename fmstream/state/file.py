@@ -101,6 +101,12 @@ class _Stored:
         return stop - start == math.prod(self.shape) * int(np.dtype(DTYPES[self.dtype]).itemsize)
 
 
+def is_tensor_file(path: Path) -> bool:
+    """Whether fmstream wrote it, whole or not."""
+    with path.open("rb") as file:
+        return file.read(8 + len(_OPENING))[8:] == _OPENING
+
+
 class TensorFile:
     """An open file. It stays whole even if its path is replaced or removed.
 
@@ -210,6 +216,10 @@ class TensorFile:
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._tensors)
 
     def shape(self, name: str) -> tuple[int, ...]:
         return self._stored(name).shape

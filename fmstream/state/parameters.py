@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fmstream.errors import DivergedError, TooLargeError, UsageError
-from fmstream.kernels.families import padded
-from fmstream.kernels.optimizers import COUNT, HEAD, LINEAR, LINEAR_SUM
+from fmstream.errors import DamagedError, DivergedError, TooLargeError, UsageError
+from fmstream.kernels.optimizers import COUNT, HEAD, LINEAR
 from fmstream.kernels.runtime.memory import aligned_zeros
 from fmstream.kernels.staging import Weights
+from fmstream.kernels.steps import padded
+from fmstream.records import to_stored
+from fmstream.state import migration
 from fmstream.state.file import Tensor, TensorFile, row_slices, write_tensors
 from fmstream.state.scorer import Scorer
 from fmstream.state.spec import ModelSpec, packed_meets
+from fmstream.state.tensors import TENSORS, Declared
 from fmstream.system import in_units, usable_memory
 
 MEMORY_SHARE = 0.9
@@ -37,23 +40,39 @@ class Parameters:
 
     def __init__(self, spec: ModelSpec, carries: bool = False) -> None:
         """`carries`: whether the optimizer keeps a remainder for each linear weight."""
-        self.spec, slots, stride = spec, spec.slots, spec.shape.stride
+        self.spec, slots = spec, spec.slots
         what = f"A table of 2^{spec.bits} slots at rank {spec.rank}"
         check_memory(table_size(spec, carries), what)
-
-        def rows_of(width: int) -> NDArray[np.float32]:
-            return aligned_zeros(slots * width, np.float32).reshape(slots, width)
-
+        widths = {"heads": HEAD, "factors": spec.family.stride, "carried": int(carries)}
         try:
-            self.heads, self.factors = rows_of(HEAD), rows_of(stride)
-            self.carried = rows_of(int(carries))
+            self.buffers: dict[str, NDArray[Any]] = {
+                name: aligned_zeros(slots * width, np.float32).reshape(slots, width)
+                for name, width in widths.items()
+            }
         except OSError as error:
             size = in_units(table_size(spec, carries))
             raise TooLargeError(f"{what} needs {size}: {error.strerror}.") from None
-        self.bias = aligned_zeros(HEAD, np.float32)
-        self.meets = packed_meets(spec.first_meets())
-        # If ids expire: each slot's last day of use, and the bits of its count on that day.
-        self.last_seen: NDArray[np.int32] | None = None
+        self.buffers["bias"] = aligned_zeros(HEAD, np.float32)[None]
+        self.buffers["meets"] = packed_meets(spec.first_meets())[None]
+        self.heads, self.factors = self.buffers["heads"], self.buffers["factors"]
+        self.bias, self.meets = self.buffers["bias"][0], self.buffers["meets"][0]
+
+    def track_use(self) -> NDArray[np.int32]:
+        """Where ids expire: each slot's last day of use, and the bits of its count on that day."""
+        if "last_seen" not in self.buffers:
+            self.buffers["last_seen"] = aligned_zeros(2 * self.spec.slots, np.int32).reshape(-1, 2)
+        return self.buffers["last_seen"]
+
+    def tensors(self) -> Iterator[tuple[Declared, NDArray[Any]]]:
+        """A writable view of each tensor that this model has."""
+        for tensor in TENSORS:
+            if tensor.buffer in self.buffers:
+                view = self.buffers[tensor.buffer][:, tensor.columns]
+                if tensor.buffer == "meets" and tensor.is_weight:
+                    count = len(self.spec.first_meets())
+                    view = view.reshape(count, padded(count))[:, :count]
+                if view.size or tensor.is_weight:
+                    yield tensor, view
 
     @property
     def weights(self) -> Weights:
@@ -64,20 +83,6 @@ class Parameters:
     @property
     def scorer(self) -> Scorer:
         return Scorer(self.spec, self.weights, float(self.bias[LINEAR]))
-
-    @property
-    def _meets_matrix(self) -> NDArray[np.float32]:
-        count = len(self.spec.first_meets())
-        return self.meets[:-1].reshape(count, padded(count))[:, :count]
-
-    def _per_slot(self) -> dict[str, NDArray[Any]]:
-        arrays = {
-            "factors": self.factors,  # First, so that it is aligned.
-            "linear": self.heads[:, LINEAR],
-            "state": self.heads[:, LINEAR_SUM:],
-        }
-        optional = {"carried": self.carried, "last_seen": self.last_seen}
-        return arrays | {name: a for name, a in optional.items() if a is not None and a.size}
 
     def touched(self, nonzero_only: bool = False) -> NDArray[np.uint32]:
         """The slots that training has seen; or, of those, the ones that a lasso has left."""
@@ -93,46 +98,45 @@ class Parameters:
         """Write the touched slots, a piece at a time. Returns the file's checksum."""
         slots = self.touched(nonzero_only)
 
-        def gathered(name: str, array: NDArray[Any]) -> Iterator[NDArray[Any]]:
-            for rows in row_slices(len(slots), max(array[:1].nbytes, 4 * HEAD)):
-                if name in ("linear", "state"):  # Whole heads are far quicker to gather.
-                    heads = self.heads.take(slots[rows], axis=0)
-                    yield _finite(heads[:, LINEAR] if name == "linear" else heads[:, LINEAR_SUM:])
-                else:
-                    yield _finite(array.take(slots[rows], axis=0))
+        def gathered(tensor: Declared) -> Iterator[NDArray[Any]]:
+            buffer = self.buffers[tensor.buffer]  # Whole rows are far quicker to gather.
+            for rows in row_slices(len(slots), max(buffer[:1].nbytes, 4 * HEAD)):
+                yield _finite(buffer.take(slots[rows], axis=0)[:, tensor.columns])
 
-        tensors = {
-            name: Tensor(array.dtype, (len(slots), *array.shape[1:]), gathered(name, array))
-            for name, array in self._per_slot().items()
-        }
-        tensors |= {
-            "slots": Tensor.of(slots),
-            "bias": Tensor.of(_finite(self.bias[:1])),
-            "meets": Tensor.of(_finite(self._meets_matrix)),
-            "shared_state": Tensor.of(np.append(self.bias[LINEAR_SUM:], self.meets[-1])),
-        }
-        return write_tensors(path, tensors, {"design": self.spec.to_json(), **about})
+        stored = {}
+        for tensor, view in self.tensors():
+            if tensor.per_slot:
+                shape = (len(slots), *view.shape[1:])
+                stored[tensor.name] = Tensor(view.dtype, shape, gathered(tensor))
+            else:
+                stored[tensor.name] = Tensor.of(_finite(view))
+        stored["slots"] = Tensor.of(slots)
+        records = {key: to_stored(record) for key, record in about.items()}
+        return write_tensors(path, stored, {"design": self.spec.to_stored(), **records})
 
     @staticmethod
-    def load(file: TensorFile, carries: bool) -> "Parameters":
-        if "state" not in file:
+    def load(file: TensorFile, carries: bool, spec: ModelSpec | None = None) -> "Parameters":
+        """`spec` stands in for the file's own, with which it must share its layout."""
+        if "counts" not in file and "state" not in file:
             raise UsageError(f"{file.path} is an export, with no optimizer state to go on from.")
-        parameters, slots = (
-            Parameters(ModelSpec.from_json(file.about["design"]), carries),
-            file.array("slots"),
-        )
+        parameters, slots = Parameters(spec or ModelSpec.of(file), carries), file.array("slots")
         if "last_seen" in file:
-            parameters.last_seen = aligned_zeros(2 * len(parameters.heads), np.int32).reshape(-1, 2)
-        for name, array in parameters._per_slot().items():
-            for rows, piece in file.pieces(name) if name in file else ():
-                array[slots[rows]] = piece
-        parameters.bias[LINEAR], parameters._meets_matrix[:] = (
-            file.array("bias")[0],
-            file.array("meets"),
-        )
-        parameters.bias[LINEAR_SUM:], parameters.meets[-1:] = np.split(
-            file.array("shared_state"), [-1]
-        )
+            parameters.track_use()
+        try:
+            for tensor, view in parameters.tensors():
+                name, part = tensor.name, slice(None)
+                if name not in file:
+                    name, part = migration.TENSOR_PARTS.get(name, (name, part))
+                if not tensor.per_slot:
+                    view[:] = file.array(name)[..., part].reshape(view.shape)
+                elif name in file or tensor.buffer != "carried":
+                    if file.shape(name)[0] != len(slots):
+                        raise ValueError
+                    for rows, piece in file.pieces(name):
+                        shape = (len(slots[rows]), *view.shape[1:])
+                        view[slots[rows]] = piece[..., part].reshape(shape)
+        except (KeyError, IndexError, ValueError):
+            raise DamagedError(f"{file.path} is damaged: its tensors do not fit it.") from None
         return parameters
 
 

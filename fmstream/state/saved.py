@@ -1,6 +1,7 @@
-"""A model's file, open for scoring: touched slots only, mapped into memory."""
+"""A model's file, open for scoring: touched slots only."""
 
 import functools
+import math
 import os
 import tempfile
 from pathlib import Path
@@ -11,7 +12,9 @@ import numpy as np
 from fmstream.errors import DamagedError, UsageError
 from fmstream.kernels.scoring import index_slots
 from fmstream.kernels.staging import Weights
+from fmstream.records import from_stored
 from fmstream.state.file import TensorFile
+from fmstream.state.record import TrainingRecord
 from fmstream.state.scorer import Scorer
 from fmstream.state.spec import ModelSpec, packed_meets
 
@@ -31,24 +34,56 @@ def model_file(path: str | os.PathLike[str]) -> Path:
 class SavedModel:
     def __init__(self, path: str | os.PathLike[str], verify: bool = True) -> None:
         self.file = TensorFile(model_file(path), verify)
-        if "design" not in self.file.about:
-            raise DamagedError(f"{self.file.path} is not a model.")
-        self.spec = ModelSpec.from_json(self.file.about["design"])
-        self.slots, self.linear, self.factors, self.meets = (
-            self.file.array(name) for name in ("slots", "linear", "factors", "meets")
-        )
-        self.bias = float(self.file.array("bias")[0])
-        regions, count = len(self.spec.sizes), len(self.slots)
-        has_scales = "scales" in self.file
-        self.scales = self.file.array("scales") if has_scales else np.ones((regions, 2), np.float32)
-        # Kernels trust these shapes.
-        if (self.linear.shape, self.factors.shape, self.scales.shape, self.meets.shape) != (
-            (count,),
-            (count, self.spec.shape.stride),
-            (regions, 2),
-            self.spec.first_meets().shape,
-        ):
-            raise DamagedError(f"{self.file.path} is damaged: its tensors do not fit its design.")
+        self.spec = ModelSpec.of(self.file)
+        regions, count = len(self.spec.sizes), math.prod(self.file.shape("slots"))
+        weight_types = (np.float32, np.int16, np.int8)
+        expected = {
+            "slots": ((count,), (np.uint32,)),
+            "linear": ((count,), weight_types),
+            "factors": ((count, self.spec.family.stride), weight_types),
+            "meets": (self.spec.first_meets().shape, (np.float32,)),
+            "bias": ((1,), (np.float32,)),
+        }
+        if "scales" in self.file:
+            expected["scales"] = ((regions, 2), (np.float32,))
+        for name, (shape, types) in expected.items():  # Kernels trust these.
+            if self.file.shape(name) != shape or self.file.dtype(name) not in types:
+                raise DamagedError(f"{self.file.path} is damaged: '{name}' does not fit its spec.")
+
+    def read_weights(self) -> "SavedModel":
+        """From now on, whatever happens to the file cannot change a score."""
+        _ = self.slots, self.linear, self.factors, self.meets, self.bias, self.scales
+        return self
+
+    @property
+    def slots(self) -> np.ndarray:
+        return self.file.array("slots")
+
+    @property
+    def linear(self) -> np.ndarray:
+        return self.file.array("linear")
+
+    @property
+    def factors(self) -> np.ndarray:
+        return self.file.array("factors")
+
+    @property
+    def meets(self) -> np.ndarray:
+        return self.file.array("meets")
+
+    @property
+    def bias(self) -> float:
+        return float(self.file.array("bias")[0])
+
+    @property
+    def scales(self) -> np.ndarray:
+        if "scales" in self.file:
+            return self.file.array("scales")
+        return np.ones((len(self.spec.sizes), 2), np.float32)
+
+    @functools.cached_property
+    def training(self) -> TrainingRecord:
+        return from_stored(TrainingRecord, self.file.about.get("training"), self.file.path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_bytes, (bytes(self.file.content),)
@@ -62,7 +97,7 @@ class SavedModel:
             raise DamagedError(f"{self.file.path} is damaged: its slots are out of order.")
         if not len(self.slots):  # An absent slot reads the first stored one, times zero.
             linear = np.zeros(1, linear.dtype)
-            factors = np.zeros(spec.shape.stride, factors.dtype)
+            factors = np.zeros(spec.family.stride, factors.dtype)
         meets = packed_meets(self.meets)
         weights = Weights(linear, factors, spec.group_of_field, meets, index, self.scales)
         return Scorer(spec, weights, self.bias)
@@ -84,4 +119,4 @@ def _from_bytes(content: bytes) -> SavedModel:
     with tempfile.NamedTemporaryFile() as file:
         file.write(content)
         file.flush()
-        return SavedModel(file.name)
+        return SavedModel(file.name).read_weights()

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmstream.kernels.blocks import Block
-from fmstream.kernels.losses import LOSSES
 from fmstream.kernels.runtime.memory import aligned_zeros
 from fmstream.kernels.scoring import scorer, scratch_size
 from fmstream.kernels.staging import Regions, Weights
@@ -23,8 +22,8 @@ class Scorer:
     def __init__(self, spec: ModelSpec, weights: Weights, bias: float) -> None:
         self.spec, self._weights, self._regions = spec, weights, spec.regions
         self._offset = spec.label_shift + spec.label_scale * bias
-        self._kernel = scorer(spec.shape, saved=len(weights.index) > 0)
-        self.link = LOSSES[spec.loss].link
+        self._kernel = scorer(spec.family, saved=len(weights.index) > 0)
+        self.link = spec.objective.link
 
     def of_fields(self, fields: Sequence[int]) -> "Scorer":
         """A scorer of blocks that hold only these fields."""
@@ -38,13 +37,13 @@ class Scorer:
         self, block: Block, raw: Floats32, context: Floats32 | None = None
     ) -> tuple[Callable[[], int], Floats32]:
         """A call that scores the block's buffers into `raw`, and the context that it leaves."""
-        scratch = aligned_zeros(scratch_size(self.spec.shape), np.float32)
+        scratch = aligned_zeros(scratch_size(self.spec.family), np.float32)
         given = (scratch, False) if context is None else (context, True)
         rows = (block, block.rows, self.spec.stage_for(block))
         return self._kernel.bind(self._weights, self._regions, *rows, scratch, *given, raw), scratch
 
     def scores(self, block: Block) -> NDArray[np.float64]:
-        """Log odds for logistic loss; predictions for squared loss."""
+        """What the objective's link turns into predictions."""
         raw = np.empty(block.rows, np.float32)
         self.bound(block, raw)[0]()
         scores: NDArray[np.float64] = self.finish(raw.astype(np.float64))

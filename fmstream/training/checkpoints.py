@@ -1,13 +1,17 @@
 """When to save a run, and whether a saved run is the one being asked for."""
 
-import json
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from fmstream.config import flag_of
+import msgspec
+import xxhash
+
+from fmstream.config import Settings, flag_of
 from fmstream.errors import StoppedError
 from fmstream.progress import Progress
+from fmstream.records import to_stored
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 USUAL_INTERVAL = 60.0
@@ -39,23 +43,42 @@ class Checkpointer:
             )
 
 
-def as_stored(value: Any) -> Any:
-    """The value as it comes back from a file, to compare with one that has."""
-    return json.loads(json.dumps(value))
+@dataclass(frozen=True)
+class Fingerprint:
+    """All that decides the model that a run makes."""
 
+    settings: dict[str, Any]
+    inputs: list[tuple[str, str]]  # For each, something that changes when it does.
 
-def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """How two runs' settings and inputs differ, in words."""
-    found = [
-        f"{flag_of(name)} was {before['settings'].get(name)}, and is now {value}"
-        for name, value in now["settings"].items()
-        if before["settings"].get(name) != value
-    ]
-    old, new = dict(before["inputs"]), dict(now["inputs"])
-    for name in sorted(old.keys() | new.keys()):
-        if old.get(name) != new.get(name):
-            change = (
-                "is new" if name not in old else "is gone" if name not in new else "has changed"
-            )
-            found.append(f"{name} {change}")
-    return found or (["the inputs are in another order"] if before != now else [])
+    @staticmethod
+    def of(settings: Settings, inputs: list[tuple[str, str]]) -> "Fingerprint":
+        # A cluster's checkpoint counts rounds and one process's counts windows, so they do not mix.
+        shaping = settings.that_shape_the_model() | {"cluster": settings.on_cluster}
+        return Fingerprint(to_stored(shaping), inputs)
+
+    @property
+    def digest(self) -> str:
+        return xxhash.xxh3_64_hexdigest(msgspec.json.encode(self))
+
+    def first(self, inputs: int) -> "Fingerprint":
+        return Fingerprint(self.settings, self.inputs[:inputs])
+
+    def differences(self, before: "Fingerprint") -> list[str]:
+        """In words. A setting that `before` lacks is newer than it, and was at its default."""
+        earlier = to_stored(Settings().that_shape_the_model()) | before.settings
+        found = [
+            f"{flag_of(name)} was {earlier.get(name)}, and is now {value}"
+            for name, value in self.settings.items()
+            if earlier.get(name) != value
+        ]
+        old, new = dict(before.inputs), dict(self.inputs)
+        for name in sorted(old.keys() | new.keys()):
+            if name not in old:
+                found.append(f"{name} is new")
+            elif name not in new:
+                found.append(f"{name} is gone")
+            elif old[name] != new[name]:
+                found.append(f"{name} has changed")
+        if not found and before.inputs != self.inputs:
+            found.append("the inputs are in another order")
+        return found

@@ -7,16 +7,37 @@ import numpy as np
 
 from fmstream.kernels.blocks import Block
 from fmstream.parallel import in_order, in_rounds
-from fmstream.scoring.metrics import Metrics
+from fmstream.scoring.metrics import Metrics, Scored
 from fmstream.state.parameters import Parameters
+from fmstream.state.record import Hyperparameters
 from fmstream.training.data.rows import Rows, Window
 from fmstream.training.data.shard import Shard
 from fmstream.training.data.stats import DatasetStats
-from fmstream.training.hyperparameters import Hyperparameters
 from fmstream.training.learner import Epoch, Learned, Learner
 
 
-class Engine(Protocol):
+class Learning(Protocol):
+    """What the trainer needs."""
+
+    def load(
+        self, parameters: Parameters, hyperparameters: Hyperparameters, partitions: int
+    ) -> None:
+        """Train these parameters from now on."""
+
+    def unload(self) -> None:
+        """Let go of them."""
+
+    def steps(self, epoch: Epoch, first: int = 0) -> Iterator[Learned]:
+        """Make an epoch from step `first` on. The parameters may be saved between steps."""
+
+    def parameters(self) -> Parameters: ...
+
+    def validate(self, negatives_kept: float) -> Metrics: ...
+
+
+class Engine(Learning, Protocol):
+    """What a job needs besides, to get its rows ready."""
+
     threads: int  # Of each process that learns.
 
     def scan(self) -> DatasetStats:
@@ -27,27 +48,12 @@ class Engine(Protocol):
         """What `resume` needs to trust the spills."""
 
     def resume(self, spill_checksums: dict[str, Any]) -> None:
-        """Take the place of `survey` in a resumed run."""
+        """Take the place of `scan` in a resumed run."""
 
     def hold_out(self, cutoff: float) -> int:
         """Set apart the validation rows, and count them."""
 
     def sample(self, rows: int, held: bool = False) -> Block: ...
-
-    def load(
-        self, parameters: Parameters, hyperparameters: Hyperparameters, partitions: int
-    ) -> None:
-        """Train this table from now on."""
-
-    def unload(self) -> None:
-        """Let go of the table, so that the next one has its memory."""
-
-    def steps(self, epoch: Epoch, first: int = 0) -> Iterator[Learned]:
-        """Make a pass from step `first` on. The table may be saved between steps."""
-
-    def parameters(self) -> Parameters: ...
-
-    def validate(self, negatives_kept: float) -> Metrics: ...
 
     def close(self) -> None: ...
 
@@ -68,10 +74,54 @@ def ordered_windows(
     return ahead(prepared, waiting, min(threads, rows.window_count, 4))
 
 
-class LocalEngine:
-    def __init__(self, shard: Shard, threads: int) -> None:
-        self._shard, self.threads = shard, threads
+class _InProcess:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
         self._learner: Learner | None = None
+
+    def load(
+        self, parameters: Parameters, hyperparameters: Hyperparameters, partitions: int
+    ) -> None:
+        self.unload()
+        self._learner = Learner(parameters, hyperparameters, partitions, self.threads)
+
+    def unload(self) -> None:
+        if self._learner:
+            self._learner.close()
+        self._learner = None
+
+    def parameters(self) -> Parameters:
+        assert self._learner
+        return self._learner.parameters
+
+
+class MemoryEngine(_InProcess):
+    """For rows that fit one block."""
+
+    def __init__(self, train: Block, valid: Block | None = None) -> None:
+        super().__init__(threads=1)
+        self._train, self._valid = train, valid
+        self.row_losses = np.empty(0)  # Of the last validation, weighted.
+
+    def steps(self, epoch: Epoch, first: int = 0) -> Iterator[Learned]:
+        assert self._learner
+        if not first:
+            yield self._learner.learn(self._train, epoch.order(self._train, 0), epoch)
+
+    def validate(self, negatives_kept: float) -> Metrics:
+        assert self._valid
+        scorer = self.parameters().scorer
+        metrics = Metrics(scorer.spec.objective, buckets=0)
+        with np.errstate(all="ignore"):  # The trainer refuses a loss that is not finite.
+            scored = Scored.of(self._valid, scorer.scores(self._valid), negatives_kept)
+            self.row_losses = metrics.add(scored) * (scored.weights / scored.weights.mean())
+        return metrics
+
+
+class LocalEngine(_InProcess):
+    def __init__(self, shard: Shard, threads: int) -> None:
+        super().__init__(threads)
+        self._shard = shard
 
     def scan(self) -> DatasetStats:
         stats = self._shard.scan()
@@ -91,27 +141,12 @@ class LocalEngine:
     def sample(self, rows: int, held: bool = False) -> Block:
         return self._shard.sample(rows, held)
 
-    def load(
-        self, parameters: Parameters, hyperparameters: Hyperparameters, partitions: int
-    ) -> None:
-        self.unload()
-        self._learner = Learner(parameters, hyperparameters, partitions, self.threads)
-
-    def unload(self) -> None:
-        if self._learner:
-            self._learner.close()
-        self._learner = None
-
     def steps(self, epoch: Epoch, first: int = 0) -> Iterator[Learned]:
         rows = self._shard.rows_of(epoch.held)
         assert self._learner
         count, windows = rows.window_count, (first, self._learner.partitions, self.threads)
         for number, block, order in ordered_windows(rows, epoch, *windows):
             yield self._learner.learn(block, order, epoch, (number / count, (number + 1) / count))
-
-    def parameters(self) -> Parameters:
-        assert self._learner
-        return self._learner.parameters
 
     def validate(self, negatives_kept: float) -> Metrics:
         return self._shard.validate(self.parameters().scorer, negatives_kept)

@@ -2,55 +2,39 @@
 
 import dataclasses
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from fmstream.config import Settings
 from fmstream.kernels.optimizers import LINEAR, OPTIMIZERS
 from fmstream.state.parameters import Parameters
+from fmstream.state.record import Hyperparameters
 from fmstream.state.spec import ModelSpec
 from fmstream.training.data.stats import DatasetStats
 
-SEARCHED = ("learning_rate", "linear_learning_rate", "l2", "linear_l2", "rare_l2")
+SEARCHED = ("l2", "learning_rate", "rare_l2", "linear_learning_rate", "linear_l2")
 
 
-@dataclass(frozen=True)
-class Hyperparameters:
-    optimizer: str
-    seed: int
-    learning_rate: float
-    linear_learning_rate: float
-    l2: float
-    linear_l2: float
-    rare_l2: float
-    l1: float
-    group_lasso: float
-    first_factors: float  # Their standard deviation.
-    mean_weight: float  # Weights are divided by it, so that their unit does not matter.
-    epoch_rows: int  # Over which the group lasso rises to its full strength.
+def searched_names(spec: ModelSpec) -> tuple[str, ...]:
+    """The settings that the search may choose for this model, in the order that it tries them."""
+    return SEARCHED if spec.family.has_factors else SEARCHED[2:]
 
-    @property
-    def lasso(self) -> bool:
-        return bool(self.l1 or self.group_lasso)
 
-    @property
-    def carries(self) -> bool:
-        return self.lasso and OPTIMIZERS[self.optimizer].carries
+def following(hyperparameters: Hyperparameters, settings: Settings) -> Hyperparameters:
+    """With whatever the user has set."""
+    return dataclasses.replace(
+        hyperparameters,
+        optimizer=settings.optimizer,
+        seed=settings.seed,
+        l1=math.sqrt(settings.group_lasso) if settings.l1 is None else settings.l1,
+        group_lasso=settings.group_lasso,
+        **given_values(settings),
+    )
 
-    def tuned(self) -> dict[str, float]:
-        return {name: getattr(self, name) for name in SEARCHED}
 
-    def following(self, settings: Settings) -> "Hyperparameters":
-        """This recipe, with whatever the user has set."""
-        l1 = math.sqrt(settings.group_lasso) if settings.l1 is None else settings.l1
-        return dataclasses.replace(
-            self,
-            optimizer=settings.optimizer,
-            seed=settings.seed,
-            l1=l1,
-            group_lasso=settings.group_lasso,
-            **given_values(settings),
-        )
+def negatives_kept(settings: Settings) -> tuple[float, float]:
+    """The share of negatives that the training rows have, and that the validation rows have."""
+    kept = settings.keep_negatives * settings.sampled_negatives
+    return kept, settings.sampled_negatives if settings.valid else kept
 
 
 def given_values(settings: Settings) -> dict[str, Any]:
@@ -69,13 +53,12 @@ def default_hyperparameters(
     spec: ModelSpec, stats: DatasetStats, settings: Settings
 ) -> Hyperparameters:
     """A step moves every feature of a row, so rates fall with the root of their number."""
-    features = max(1.0, spec.schema.dense + stats.energy / stats.rows)
+    features = max(1.0, spec.schema.single_valued + stats.energy / stats.rows)
     # A list is one feature to the score, but each of its items takes steps of its own.
-    items = max(features, spec.schema.dense + stats.mass / stats.rows)
-    steps = features * (features + 1) / 2 if spec.shape.pairs else features
+    items = max(features, spec.schema.single_valued + stats.mass / stats.rows)
+    steps = spec.family.steps_per_row(features)
     rate = 1 / math.sqrt(steps) * (1 if OPTIMIZERS[settings.optimizer].adaptive else 0.1)
-    # Gradients shrink with the variance of a rare label, and penalties must shrink with them.
-    strength = min(1.0, 6 * stats.variance) if spec.binary else 1.0
+    strength = spec.objective.penalty_scale(stats.mean, stats.variance)
     # With few rows for each feature, factors would overfit before the linear weights had settled.
     evidence = min(1.0, stats.rows / (25_000 * features)) ** 0.25
     first_factors = 0.01 * min(1, math.sqrt(40 / features))
@@ -92,10 +75,11 @@ def default_hyperparameters(
         l1=0.0,
         group_lasso=0.0,
         first_factors=first_factors * (16 / max(spec.rank, 16)) ** 0.25,
-        mean_weight=_rounded(stats.weight / stats.rows),
+        mean_weight=stats.mean_weight,
         epoch_rows=stats.rows,
+        loss_unit=_rounded(spec.objective.loss_unit(stats.mean)),
     )
-    return hyperparameters.following(settings)
+    return following(hyperparameters, settings)
 
 
 def _rounded(value: float) -> float:
@@ -112,7 +96,5 @@ def true_mean(stats: DatasetStats, negatives_kept: float) -> float:
 def fresh_parameters(spec: ModelSpec, hyperparameters: Hyperparameters, mean: float) -> Parameters:
     """A model that predicts the mean label."""
     parameters = Parameters(spec, hyperparameters.carries)
-    if spec.binary:
-        rate = min(max(mean, 1e-6), 1 - 1e-6)
-        parameters.bias[LINEAR] = math.log(rate / (1 - rate))
+    parameters.bias[LINEAR] = (spec.objective.score_of(mean) - spec.label_shift) / spec.label_scale
     return parameters

@@ -2,129 +2,109 @@
 
 import contextlib
 import dataclasses
-import json
-import shutil
+import functools
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
-from fmstream.config import Settings, to_toml
+from fmstream.config import Settings
 from fmstream.errors import DamagedError, DataError, DivergedError, UsageError
-from fmstream.features.infer.planning import ROLE_SETTINGS, request_for
-from fmstream.files import locked, read_json, write_text
+from fmstream.features.infer.planning import request_for
+from fmstream.files import locked
 from fmstream.progress import Progress, log
+from fmstream.records import to_stored
 from fmstream.scoring.batch import request_of
 from fmstream.sources.batch import Request
 from fmstream.sources.dataset import Dataset
 from fmstream.sources.inputs import Data, fingerprint, open_data
 from fmstream.state.file import TensorFile
-from fmstream.state.saved import MODEL_FILE, STORE_FILE, SavedModel
+from fmstream.state.parameters import Parameters
+from fmstream.state.saved import MODEL_FILE, SavedModel
 from fmstream.state.spec import ModelSpec
-from fmstream.training.checkpoints import CHECKPOINT_FILE, as_stored, differences
+from fmstream.training import output_folder
+from fmstream.training.checkpoints import CHECKPOINT_FILE, Fingerprint
+from fmstream.training.consistency import checked
+from fmstream.training.engine import Engine
 from fmstream.training.engines import open_engines
-from fmstream.training.leaks import leak_warnings
-from fmstream.training.preparation import (
-    LEAK_ROWS,
-    inherited,
-    outline_for,
-    prepare,
-    scanned,
-    table_notes,
-)
-from fmstream.training.sizing import distinct_features, with_regions
-from fmstream.training.trainer import Run
+from fmstream.training.hyperparameters import fresh_parameters
+from fmstream.training.leaks import LEAK_ROWS, leak_warnings
+from fmstream.training.parent import Parent
+from fmstream.training.preparation import outline_for, prepare, scanned
+from fmstream.training.recorded_config import config_text
+from fmstream.training.run import Run, RunState
+from fmstream.training.sizing import distinct_features, table_notes, with_regions
 
-RUN_FILE, CONFIG_FILE = "run.json", "config.toml"
 KEEPS_FEATURES = "A warm start keeps the model's features."
 
 
-def request_for_training(inherited: ModelSpec | None, settings: Settings) -> Request:
-    return request_of(inherited.schema, settings) if inherited else request_for(settings)
+def request_for_training(parent: Parent[Any] | None, settings: Settings) -> Request:
+    return request_of(parent.spec.schema, settings) if parent else request_for(settings)
 
 
-def spill_folder(out: Path, settings: Settings) -> Path:
-    """A folder of the run's own, since it is removed with all that is in it."""
-    if settings.spill_dir is None:
-        return out.absolute() / ".spill"
-    name = xxhash.xxh3_64_hexdigest(str(out.resolve()).encode())
-    return Path(settings.spill_dir).absolute() / f"fmstream-spill-{name}"
+def _parent_of(out: Path, settings: Settings) -> Parent[Settings] | None:
+    if not settings.warm_start:
+        return None
+    model = SavedModel(settings.warm_start)
+    if model.file.path.resolve() == (out / MODEL_FILE).resolve():
+        raise UsageError(
+            "--warm-start and --out must differ, or a rerun would learn the data twice."
+        )
+    return Parent(model, settings, KEEPS_FEATURES)
 
 
-@contextlib.contextmanager
-def _scratch(out: Path, settings: Settings) -> Iterator[Path]:
-    """The spill's folder, which outlives the run only if a checkpoint refers to it."""
-    folder, note = spill_folder(out, settings), out / ".spill-dir"
-    earlier = Path(note.read_text()) if note.exists() else folder
-    for stale in {earlier, out.absolute() / ".spill"} - {folder}:
-        if stale.name.startswith(("fmstream-spill-", ".spill")):
-            shutil.rmtree(stale, ignore_errors=True)
-    shutil.rmtree(folder / "streams", ignore_errors=True)
-    if settings.spill_dir:
-        write_text(note, str(folder))
-    try:
-        yield folder
-    finally:
-        if not (out / CHECKPOINT_FILE).exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            for path in (note, *out.glob("best-*.safetensors")):
-                path.unlink(missing_ok=True)
+def _fingerprint(
+    given: Settings, dataset: Dataset, valid: Dataset | None, parent: Parent[Settings] | None
+) -> Fingerprint:
+    inputs = list(fingerprint(dataset).items())
+    if valid:
+        inputs += [(f"--valid {name}", mark) for name, mark in fingerprint(valid).items()]
+    if parent:
+        inputs.append(("the --warm-start model", parent.model.file.checksum))
+    return Fingerprint.of(given, inputs)
 
 
-def _is_finished(out: Path, identity: dict[str, Any]) -> bool:
-    with contextlib.suppress(DamagedError, FileNotFoundError):
-        run = read_json(out / RUN_FILE)
-        if run and run["fingerprint"] == identity:
-            return bool(TensorFile(out / MODEL_FILE).checksum == run["checksum"])
-    return False
-
-
-def _checkpoint_of(out: Path, identity: dict[str, Any]) -> TensorFile | None:
+def _checkpoint_of(out: Path, wanted: Fingerprint) -> TensorFile | None:
     if not (out / CHECKPOINT_FILE).exists():
         return None
     try:
         checkpoint = TensorFile(out / CHECKPOINT_FILE)
+        changes = wanted.differences(RunState.of(checkpoint).fingerprint)
     except DamagedError as error:
         raise DamagedError(f"{error} Give --restart to train from the start.") from None
-    if changes := differences(checkpoint.about["fingerprint"], identity):
+    if changes:
+        shown = changes if len(changes) <= 5 else [*changes[:5], "..."]
         raise UsageError(
-            f"{out} holds an unfinished run that differs: {'; '.join(changes[:5])}"
-            f"{'; ...' * (len(changes) > 5)}. Give --restart to drop it, or run it as it was."
+            f"{out} holds an unfinished run that differs: {'; '.join(shown)}. "
+            "Give --restart to drop it, or run it as it was."
         )
     return checkpoint
 
 
-def _identity(
-    settings: Settings, dataset: Dataset, valid: Dataset | None, parent: SavedModel | None
-) -> Any:
-    inputs = list(fingerprint(dataset).items())
-    inputs += (
-        [(f"--valid {name}", mark) for name, mark in fingerprint(valid).items()] if valid else []
-    )
-    inputs += [("the --warm-start model", parent.file.checksum)] if parent else []
-    # A cluster's checkpoint counts rounds and one process's counts windows, so they do not mix.
-    shaping = settings.that_shape_the_model() | {"cluster": settings.on_cluster}
-    return as_stored({"settings": shaping, "inputs": inputs})
+def _resume(engine: Engine, state: RunState, out: Path, progress: Progress) -> None:
+    at, schedule = state.position, state.schedule
+    log.info(f"Resuming from the checkpoint: epoch {at.epoch + 1}, row {at.learned.rows:,}.")
+    with progress.phase("reading", schedule.rows):
+        if state.spill_checksums is None:
+            output_folder.adopt_best(out, at.best.epoch)
+            engine.scan()
+            state.spill_checksums = engine.spill_checksums
+        else:
+            engine.resume(state.spill_checksums)
+        if schedule.validation_rows:
+            engine.hold_out(schedule.cutoff or 0.0)
 
 
 def train(
-    data: Data, out: Path, settings: Settings, restart: bool, progress: Progress, valid: Data = None
+    data: Data, out: Path, given: Settings, restart: bool, progress: Progress, valid: Data = None
 ) -> bool:
     """Leave a finished model in `out`. Returns False if it was there already."""
-    parent = SavedModel(settings.warm_start) if settings.warm_start else None
-    spec = inherited(parent, settings, KEEPS_FEATURES) if parent else None
-    if parent and parent.file.path.resolve() == (out / MODEL_FILE).resolve():
-        raise UsageError(
-            "--warm-start and --out must differ, or a rerun would learn the data twice."
-        )
-    if (out / STORE_FILE).exists():
-        raise UsageError(f"{out} is a store, which only `update` writes. Give another --out.")
-    request = request_for_training(spec, settings)
+    parent = _parent_of(out, given)
+    settings = checked(parent.settings if parent else given)
+    request = request_for_training(parent, settings)
     with contextlib.ExitStack() as stack:
         stack.enter_context(locked(out))
-        scratch = stack.enter_context(_scratch(out, settings))
+        output_folder.check_owned(out)
+        scratch = stack.enter_context(output_folder.scratch_folder(out, settings))
         dataset = stack.enter_context(open_data(data, request, scratch / "streams"))
         if settings.valid:
             unfiltered = dataclasses.replace(
@@ -132,81 +112,70 @@ def train(
             )
             valid = list(settings.valid) if valid is None else valid
             valid = stack.enter_context(open_data(valid, unfiltered, scratch / "streams"))
-        identity = _identity(settings, dataset, valid, parent)
+        wanted = _fingerprint(given, dataset, valid, parent)
         if restart:
             (out / CHECKPOINT_FILE).unlink(missing_ok=True)
-        checkpoint = _checkpoint_of(out, identity)
-        if not restart and not checkpoint and _is_finished(out, identity):
+        checkpoint = _checkpoint_of(out, wanted)
+        if not restart and not checkpoint and output_folder.is_finished(out, wanted):
             return False
         stack.enter_context(progress.catching_signals())
-        if checkpoint:
-            spec = ModelSpec.from_json(checkpoint.about["design"])
-        spec = spec or outline_for(dataset, settings, progress)
+        if parent:
+            spec = parent.spec
+        elif checkpoint:
+            spec = ModelSpec.of(checkpoint)
+        else:
+            spec = outline_for(dataset, settings, progress)
         if valid:
-            valid.require(
-                valid.pieces[0], valid.first, spec.schema.with_target(time=None).keys(True)
-            )
+            keys = spec.schema.with_target(time=None).keys(True)
+            valid.require(valid.pieces[0], valid.first, keys)
         engines = stack.enter_context(open_engines(settings, progress))
         engine = stack.enter_context(
             contextlib.closing(engines(dataset, valid, spec, settings, scratch))
         )
         if checkpoint:
-            plan, at = Run.plan_in(checkpoint), checkpoint.about["position"]
-            log.info(
-                f"Resuming from the checkpoint: epoch {at['epoch'] + 1}, row {at['learned'][0]:,}."
-            )
-            with progress.phase("reading", plan.rows):
-                engine.resume(plan.spill_checksums)
-                if plan.validation_rows:
-                    engine.hold_out(plan.cutoff or 0.0)
+            state = RunState.of(checkpoint)
+            _resume(engine, state, out, progress)
         else:
-            spec, plan = prepare(engine, dataset, spec, settings, parent, progress)
-        run = Run(engine, spec, plan, settings, out, identity, progress)
+            spec, schedule, findings = prepare(engine, dataset, spec, settings, parent, progress)
+            state = RunState(wanted, schedule, findings, engine.spill_checksums)
+        used, run = state.schedule.hyperparameters, Run(engine, state, settings, out, progress)
+        fresh = functools.partial(fresh_parameters, spec, used, state.schedule.mean or 0.0)
         try:
-            parameters = run.finish(checkpoint)
+            parameters: Parameters = run.finish(parent.parameters if parent else fresh, checkpoint)
             with progress.phase("saving"):
-                checksum = parameters.save(
-                    out / MODEL_FILE, {"training": run.record()}, plan.hyperparameters.lasso
-                )
+                about = {"training": run.record(settings)}
+                checksum = parameters.save(out / MODEL_FILE, about, used.lasso)
         except (DivergedError, DataError):
             # The same command would only fail again, and a mended one should need no --restart.
             (out / CHECKPOINT_FILE).unlink(missing_ok=True)
             raise
-        write_text(out / CONFIG_FILE, config_text(spec, settings, plan.hyperparameters.tuned()))
-        write_text(out / RUN_FILE, json.dumps({"fingerprint": identity, "checksum": checksum}))
-        (out / CHECKPOINT_FILE).unlink(missing_ok=True)
+        finished = output_folder.FinishedRun(wanted, checksum)
+        output_folder.mark_finished(out, finished, config_text(spec, settings, used))
     return True
-
-
-def config_text(spec: ModelSpec, settings: Settings, tuned: dict[str, float]) -> str:
-    """The given settings and all that was chosen, as a file for --config."""
-    defaults = Settings().that_shape_the_model()
-    values = {k: v for k, v in settings.that_shape_the_model().items() if v != defaults[k]}
-    for role in ROLE_SETTINGS:
-        if role != "sparse":
-            values[role] = [r.column for r in spec.schema.roles if role in r.role.split(" + ")]
-    values["sparse"] = [":".join(f.columns) for f in spec.schema.fields if f.kind == "sparse"]
-    values |= {"time_format": spec.schema.time_format, "bits": spec.bits, **tuned}
-    return to_toml({key: value for key, value in values.items() if value not in (None, [])})
 
 
 def inspect(data: Data, settings: Settings, progress: Progress) -> dict[str, Any]:
     """What `train` would decide about the columns and the table, from the same full pass."""
+    parent = None
+    if settings.warm_start:
+        parent = Parent(SavedModel(settings.warm_start), settings, KEEPS_FEATURES)
+    settings = checked(parent.settings if parent else settings)
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=settings.spill_dir)))
-        dataset = stack.enter_context(open_data(data, request_for(settings), scratch))
-        spec = outline_for(dataset, settings, progress)
+        request = request_for_training(parent, settings)
+        dataset = stack.enter_context(open_data(data, request, scratch))
+        spec = parent.spec if parent else outline_for(dataset, settings, progress)
         engines = stack.enter_context(open_engines(settings, progress))
         engine = stack.enter_context(
             contextlib.closing(engines(dataset, None, spec, settings, scratch))
         )
         stats = scanned(engine, dataset, progress)
-        spec = with_regions(spec, stats, settings)
+        spec = spec if parent else with_regions(spec, stats, settings)
         return {
             "rows": stats.rows,
             "mean_label": stats.mean,
-            "columns": [dataclasses.asdict(role) for role in spec.schema.roles],
-            "table": table_notes(spec, distinct_features(spec, stats)),
+            "columns": to_stored(spec.schema.roles),
+            "table": to_stored(table_notes(spec, distinct_features(spec, stats))),
             "warnings": leak_warnings(spec, engine.sample(LEAK_ROWS)),
-            "config": config_text(spec, settings, {}),
+            "config": config_text(spec, settings),
         }

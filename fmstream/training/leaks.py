@@ -2,21 +2,22 @@
 
 import numpy as np
 
-from fmstream.kernels.blocks import HEADER, LABEL, Block
+from fmstream.kernels.blocks import HEADER, Block
 from fmstream.state.spec import ModelSpec
 
 SUSPICIOUS = 0.9  # Of the label's variance.
+LEAK_ROWS = 8000
 BUCKETS = 1 << 12
 
 
 def leak_warnings(spec: ModelSpec, sample: Block) -> list[str]:
     """Predict each row's label from the other rows that share its value in one column."""
-    labels = sample.column(LABEL).astype(np.float64)
+    labels = sample.labels
     if len(labels) < 50 or not labels.var():
         return []
     labels -= labels.mean()
     warnings = []
-    for number, field in enumerate(spec.schema.fields[: spec.schema.dense]):
+    for number, field in enumerate(spec.schema.fields[: spec.schema.single_valued]):
         values = (sample.records[:, HEADER + number] >> 20).astype(np.intp)
         others = np.bincount(values, minlength=BUCKETS)[values] - 1
         guesses = (np.bincount(values, labels, BUCKETS)[values] - labels) / np.maximum(others, 1)

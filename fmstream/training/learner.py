@@ -15,16 +15,15 @@ from fmstream.kernels.runtime.memory import APART, aligned_zeros
 from fmstream.kernels.training import Exchange, trainer
 from fmstream.kernels.updates import NOISE, Extras, StepParameters, scratch_size
 from fmstream.state.parameters import Parameters
+from fmstream.state.record import Hyperparameters
 from fmstream.state.spec import ModelSpec
+from fmstream.training import heuristics
 from fmstream.training.data.stats import DatasetStats
-from fmstream.training.hyperparameters import Hyperparameters
 
 TEAM_BATCH, SOLO_BATCH = 16, 4
 FEATURES_PER_PARTITION, ROWS_FOR_PARTITIONS, MOST_PARTITIONS = 8, 200_000, 16
 STARVED = 0.7  # A partition that got less of a core than this held the others up.
 LONGEST_REST = 32  # Windows.
-FINAL_RATE_SCALE = 0.05
-WILD_LOSS = 25  # A mean loss that only a diverging model has: a constant's is below 1.
 
 
 class Epoch(NamedTuple):
@@ -32,19 +31,19 @@ class Epoch(NamedTuple):
 
     seed: int | None  # None keeps their order.
     first_time: bool  # Whether the rows are new to the model, and so add to features' counts.
-    cutoff: float = math.inf  # Rows tagged at or above it are left out.
+    cutoff: float = math.inf  # Rows keyed at or above it are left out.
     negatives_kept: float = 1.0
     rate_scale: tuple[float, float] = (
         1.0,
-        FINAL_RATE_SCALE,
+        heuristics.FINAL_RATE_SCALE,
     )  # Multiplies the rates at the start and the end.
     held: bool = False  # Pass over the validation rows instead.
 
     @staticmethod
     def of(number: int, seed: int, shuffle: bool, **rest: Any) -> "Epoch":
-        """Rates cool during a shuffled epoch. In time order the newest rows deserve no less."""
+        """Rates decay during a shuffled epoch. In time order the newest rows deserve no less."""
         drawn = int(np.random.SeedSequence([seed, number]).generate_state(1)[0]) >> 1
-        rate_scale = (1.0, FINAL_RATE_SCALE if shuffle else 1.0)
+        rate_scale = (1.0, heuristics.FINAL_RATE_SCALE if shuffle else 1.0)
         return Epoch(drawn if shuffle else None, number == 0, rate_scale=rate_scale, **rest)
 
     def rate_scale_at(self, share: float) -> float:
@@ -61,9 +60,13 @@ class Learned(NamedTuple):
     loss: float = 0.0  # Summed, in the units in which the model learns.
 
     @property
+    def mean_loss(self) -> float:
+        return self.loss / max(self.rows, 1)
+
+    @property
     def is_wild(self) -> bool:
         # The allowance is for the squared errors of a few outlying labels.
-        return not self.loss <= WILD_LOSS * (self.rows + 100)
+        return not self.loss <= heuristics.WILD_LOSS * (self.rows + 100)
 
     def plus(self, other: "Learned") -> "Learned":
         return Learned(self.rows + other.rows, self.loss + other.loss)
@@ -73,10 +76,10 @@ def partitions_for(
     spec: ModelSpec, hyperparameters: Hyperparameters, stats: DatasetStats, threads: int
 ) -> int:
     """Partitions learn from scores some dozens of rows old, which only adaptive rates take well."""
-    if not (spec.shape.splits and OPTIMIZERS[hyperparameters.optimizer].adaptive):
+    if not (spec.family.splits and OPTIMIZERS[hyperparameters.optimizer].adaptive):
         return 1
-    features = spec.schema.dense + stats.entries / stats.rows
-    work = features * max(1, spec.shape.stride / 16) if spec.rank else features / 2
+    features = spec.schema.single_valued + stats.entries / stats.rows
+    work = features * max(1, spec.family.stride / 16) if spec.rank else features / 2
     most = min(threads, MOST_PARTITIONS, int(features), int(work // FEATURES_PER_PARTITION))
     return max(1, most) if stats.rows >= ROWS_FOR_PARTITIONS else 1
 
@@ -90,30 +93,37 @@ class Learner:
         threads: int = 1,
         peers: int = 1,
     ) -> None:
-        spec, shape = parameters.spec, parameters.spec.shape
+        spec, family = parameters.spec, parameters.spec.family
         self.parameters, self.hyperparameters, self.partitions, self.peers = (
             parameters,
             hyperparameters,
             partitions,
             peers,
         )
-        self._kernel = trainer(shape, spec.loss, hyperparameters.optimizer, hyperparameters.lasso)
+        self._kernel = trainer(
+            family, spec.objective, hyperparameters.optimizer, hyperparameters.lasso
+        )
         # Each factor is the sum of two of these.
         noise = (
-            np.random.default_rng(hyperparameters.seed).random(NOISE + shape.stride, np.float32)
+            np.random.default_rng(hyperparameters.seed).random(NOISE + family.stride, np.float32)
             - 0.5
         )
         noise *= hyperparameters.first_factors * math.sqrt(6)
-        factor = np.arange(shape.stride)
-        used = (factor % max(shape.rank, 1) < spec.rank) & (factor < shape.rank * shape.groups)
-        self._extras = Extras(parameters.bias, parameters.carried, noise, used.astype(np.float32))
-        batch = TEAM_BATCH if partitions > 1 else SOLO_BATCH if shape.message <= 256 else 1
+        factor = np.arange(family.stride)
+        used = (factor % max(family.width, 1) < spec.rank) & (factor < family.width * family.groups)
+        self._extras = Extras(
+            parameters.bias, parameters.buffers["carried"], noise, used.astype(np.float32)
+        )
+        batch = TEAM_BATCH if partitions > 1 else SOLO_BATCH if family.sums_size <= 256 else 1
         ring = 4 * batch if partitions > 1 else batch
         self._exchange = Exchange(
-            messages=aligned_zeros(partitions * ring * shape.message, np.float32),
+            sums=aligned_zeros(partitions * ring * family.sums_size, np.float32),
             terms=aligned_zeros(partitions * ring, np.float32),
-            pulls=aligned_zeros(partitions * (batch + APART) * shape.pulls, np.float32),
-            slopes=aligned_zeros(partitions * ring, np.float32),
+            factor_gradients=aligned_zeros(
+                partitions * (batch + APART) * family.gradients_size, np.float32
+            ),
+            batches=aligned_zeros(partitions * 4 * APART, np.float32),
+            loss_gradients=aligned_zeros(partitions * ring, np.float32),
             published=aligned_zeros(partitions * APART, np.int64),
             losses=aligned_zeros(partitions * APART, np.float64),
             partitions=partitions,
@@ -150,8 +160,9 @@ class Learner:
             counting=float(epoch.first_time),
             peers=float(self.peers),
             label_shift=spec.label_shift,
+            label_shift_rest=spec.label_shift - float(np.float32(spec.label_shift)),
             label_scale=1 / spec.label_scale,
-            weight_scale=1 / hyperparameters.mean_weight,
+            weight_scale=1 / (hyperparameters.mean_weight * hyperparameters.loss_unit),
             score_offset=-math.log(epoch.negatives_kept),
         )
         exchange.published[:], exchange.losses[:] = 0, 0

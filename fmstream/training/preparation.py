@@ -1,70 +1,48 @@
 """Everything between a dataset and the first epoch: roles, table, validation rows, recipe."""
 
+import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from fmstream.config import Settings, flag_of
-from fmstream.errors import DataError, UsageError
-from fmstream.features.infer.planning import ROLE_SETTINGS, plan
+from fmstream.config import Settings
+from fmstream.errors import DataError, DivergedError
+from fmstream.features.infer.planning import plan
 from fmstream.kernels.blocks import SPLIT_KEY
 from fmstream.progress import Progress, log
-from fmstream.scoring.metrics import loss_name
-from fmstream.sources.batch import key_of
-from fmstream.sources.dataset import PERIOD, Dataset
-from fmstream.state.saved import SavedModel
+from fmstream.sources.dataset import Dataset
 from fmstream.state.spec import ModelSpec
+from fmstream.training import heuristics
 from fmstream.training.data.stats import DatasetStats
 from fmstream.training.engine import Engine
+from fmstream.training.heuristics import FEWEST_HELD, HOLDOUT_SHARE, MOST_HELD
 from fmstream.training.hyperparameters import (
-    Hyperparameters,
     default_hyperparameters,
     fresh_parameters,
+    negatives_kept,
     true_mean,
 )
-from fmstream.training.leaks import leak_warnings
-from fmstream.training.learner import Epoch, partitions_for
-from fmstream.training.sizing import collision_shares, distinct_features, outline, with_regions
-from fmstream.training.trainer import REFIT_WORK, Plan, negatives_kept
+from fmstream.training.leaks import LEAK_ROWS, leak_warnings
+from fmstream.training.learner import partitions_for
+from fmstream.training.parent import Parent
+from fmstream.training.run import Findings
+from fmstream.training.sizing import (
+    distinct_features,
+    outline,
+    table_notes,
+    with_regions,
+)
+from fmstream.training.trainer import Schedule, Trainer
 from fmstream.training.tuning import search
 from fmstream.training.tuning.trials import TuningSet, role_selector
-
-HOLDOUT_SHARE, MOST_HELD, FEWEST_HELD = 0.1, 200_000, 30
-REFIT_SHARE = 0.25  # Small data needs more rows to judge by, and gets them back in the refit.
-MOST_EPOCHS, UNVALIDATED_EPOCHS = 50, 3
-LEAK_ROWS = 8000
 
 
 def outline_for(dataset: Dataset, settings: Settings, progress: Progress) -> ModelSpec:
     with progress.phase("choosing roles"):
         return outline(plan(dataset, settings, role_selector(settings, dataset.threads)), settings)
-
-
-def inherited(model: SavedModel, settings: Settings, remedy: str) -> ModelSpec:
-    """The design of a model that training goes on from. Settings may not contradict it."""
-    spec, defaults = model.spec, Settings()
-    schema, target = spec.schema, spec.schema.target
-    fixed = {"label": target.label, "model": spec.model, "loss": spec.loss, "bits": spec.bits}
-    fixed |= {"rank": spec.rank} if spec.rank else {}
-    for name, value in fixed.items():
-        given = getattr(settings, name)
-        if given != getattr(defaults, name) and key_of(str(given)) != key_of(str(value)):
-            raise UsageError(f"{flag_of(name)} is {given}, but the model has {value}. {remedy}")
-    roles = {key_of(role.column): role.role for role in schema.roles}
-    for name in (*ROLE_SETTINGS, "ignore"):
-        for column in getattr(settings, name):
-            if name not in (role := roles.get(key_of(column), name)):
-                raise UsageError(f"{flag_of(name)} {column}: in the model it is {role}. {remedy}")
-    given = {name: getattr(settings, name) for name in ("weight", "views", "time")}
-    changes = {name: value for name, value in given.items() if value}
-    if settings.positive and settings.positive != target.positive:
-        changes |= {"positive": settings.positive, "negative": None}
-    if target.time == PERIOD and not settings.time:
-        changes["time"] = None
-    return dataclasses.replace(spec, schema=schema.with_target(**changes))
 
 
 def scanned(engine: Engine, dataset: Dataset, progress: Progress) -> DatasetStats:
@@ -73,25 +51,6 @@ def scanned(engine: Engine, dataset: Dataset, progress: Progress) -> DatasetStat
     if not stats.rows:
         raise DataError(f"{dataset.first.name} has no rows with a weight above zero.")
     return stats
-
-
-def table_notes(spec: ModelSpec, counts: np.ndarray) -> dict[str, Any]:
-    """`counts` has the distinct features of each region."""
-    shares = collision_shares(spec, counts)
-    names = [field.name for field in spec.schema.fields] + ["(pairs)"] * spec.shape.pairs
-    counted = counts * (np.array(spec.sizes) > 1)
-    return {
-        "bits": spec.bits,
-        "memory": spec.slots * spec.slot_size,
-        "distinct": round(counted.sum()),
-        "collisions": round(float(shares @ counted / max(counted.sum(), 1)), 4),
-        "fields": [
-            {"field": name, "distinct": round(count), "slots": size, "collisions": round(share, 4)}
-            for name, count, size, share in zip(
-                names, counts.tolist(), spec.sizes, shares.tolist(), strict=True
-            )
-        ],
-    }
 
 
 def holdout_cutoff(
@@ -131,15 +90,15 @@ def make_tuning_set(
     return TuningSet(spec, train, valid, mean, epochs, held > 0, not settings.no_shuffle, kept)
 
 
-def tuned_hyperparameters(
+def tuned(
     tuning_set: Callable[[], TuningSet | None],
-    start: Hyperparameters,
     spec: ModelSpec,
     stats: DatasetStats,
     settings: Settings,
     threads: int,
     progress: Progress,
 ) -> search.Found:
+    start = default_hyperparameters(spec, stats, settings)
     with progress.phase("searching"):
         if search.free_names(spec, settings) and (rows := tuning_set()):
             return search.search(rows, start, stats, settings, threads, progress)
@@ -152,30 +111,25 @@ def _linear_baseline(
     spec: ModelSpec,
     stats: DatasetStats,
     settings: Settings,
-    cutoff: float | None,
+    schedule: Schedule,
 ) -> float | None:
     """The validation loss of the same features without factors, at default rates."""
-    if spec.model == "linear" or tuning_set is None:
-        return None
     sizes = spec.sizes[: len(spec.schema.fields)]
     linear = dataclasses.replace(spec, model="linear", rank=0, sizes=sizes, groups=(), meetings=())
-    hyperparameters = default_hyperparameters(linear, stats, Settings(seed=settings.seed))
+    if linear == spec or tuning_set is None:
+        return None
+    defaults = default_hyperparameters(linear, stats, Settings(seed=settings.seed))
     if stats.rows <= search.sample_rows(spec, stats, settings):
-        loss = (
-            dataclasses.replace(tuning_set, spec=linear, epochs=MOST_EPOCHS)
-            .trial(hyperparameters)
-            .loss
-        )
-    else:
-        kept = negatives_kept(settings)
-        cut = math.inf if cutoff is None else cutoff
-        engine.load(fresh_parameters(linear, hyperparameters, tuning_set.mean), hyperparameters, 1)
-        for _ in engine.steps(
-            Epoch.of(0, settings.seed, tuning_set.shuffle, cutoff=cut, negatives_kept=kept[0])
-        ):
-            pass
-        loss = engine.validate(kept[1]).summary()[loss_name(spec.binary)]
-    return loss if math.isfinite(loss) else None
+        trials = dataclasses.replace(tuning_set, spec=linear, epochs=heuristics.MOST_EPOCHS)
+        loss = trials.trial(defaults).loss
+        return loss if math.isfinite(loss) else None
+    once = dataclasses.replace(
+        schedule, hyperparameters=defaults, epochs=1, held_out=None, partitions=1
+    )
+    trainer = Trainer(engine, once, lambda: fresh_parameters(linear, defaults, tuning_set.mean))
+    with contextlib.suppress(DivergedError):
+        trainer.run()
+    return min(trainer.position.valid_losses, default=None)
 
 
 def _validation_rows_are(spec: ModelSpec, settings: Settings) -> str:
@@ -190,13 +144,13 @@ def prepare(
     dataset: Dataset,
     spec: ModelSpec,
     settings: Settings,
-    parent: SavedModel | None,
+    parent: Parent[Settings] | None,
     progress: Progress,
-) -> tuple[ModelSpec, Plan]:
+) -> tuple[ModelSpec, Schedule, Findings]:
     stats = scanned(engine, dataset, progress)
     spec = spec if parent else with_regions(spec, stats, settings)
-    epoch_work = stats.rows * search.work_per_row(spec, stats)
-    usual = REFIT_SHARE if epoch_work <= REFIT_WORK else HOLDOUT_SHARE
+    refits = stats.rows * search.work_per_row(spec, stats) <= heuristics.REFIT_WORK
+    usual = heuristics.REFIT_SHARE if refits else HOLDOUT_SHARE
     cutoff = None if settings.valid else holdout_cutoff(stats, settings.holdout, usual)
     with progress.phase("validation"):
         held = engine.hold_out(cutoff or 0.0) if settings.valid or cutoff is not None else 0
@@ -204,48 +158,42 @@ def prepare(
         raise DataError(f"--valid {' '.join(settings.valid)} has no rows.")
     if not held and settings.holdout != 0:
         log.info(f"{stats.rows:,} rows are too few to validate on; all of them are learned.")
-    epochs = settings.epochs or (MOST_EPOCHS if held else UNVALIDATED_EPOCHS)
-    benches: list[TuningSet | None] = []
+    epochs = settings.epochs or (heuristics.MOST_EPOCHS if held else heuristics.UNVALIDATED_EPOCHS)
 
+    @functools.cache
     def tuning_set() -> TuningSet | None:
-        benches[:] = benches or [
-            make_tuning_set(engine, spec, stats, settings, cutoff, held, epochs)
-        ]
-        return benches[0]
+        return make_tuning_set(engine, spec, stats, settings, cutoff, held, epochs)
 
     if parent:
-        found = search.Found(
-            Hyperparameters(**parent.file.about["training"]["recipe"]).following(settings), 0
-        )
+        found = search.Found(parent.hyperparameters(stats), 0)
     else:
-        start = default_hyperparameters(spec, stats, settings)
-        found = tuned_hyperparameters(
-            tuning_set, start, spec, stats, settings, dataset.threads, progress
-        )
-    with progress.phase("baseline"):
-        linear = (
-            _linear_baseline(engine, tuning_set(), spec, stats, settings, cutoff) if held else None
-        )
+        found = tuned(tuning_set, spec, stats, settings, dataset.threads, progress)
+    schedule = Schedule(
+        found.hyperparameters,
+        epochs,
+        stats.rows,
+        held,
+        cutoff,
+        shuffle=not settings.no_shuffle,
+        negatives_kept=negatives_kept(settings),
+        partitions=partitions_for(spec, found.hyperparameters, stats, engine.threads),
+        mean=true_mean(stats, negatives_kept(settings)[0]),
+    )
+    if cutoff is not None:
+        schedule = dataclasses.replace(schedule, held_out="refit" if refits else "top-up")
+    linear = None
+    if held:
+        with progress.phase("baseline"):
+            linear = _linear_baseline(engine, tuning_set(), spec, stats, settings, schedule)
     warnings = leak_warnings(spec, engine.sample(LEAK_ROWS))
     for warning in warnings:
         log.warning(warning)
-    notes = {
-        "validation_rows_are": _validation_rows_are(spec, settings),
-        "linear_baseline": linear,
-        "skipped_rows": stats.skipped,
-        "trials": found.trials,
-        "table": table_notes(spec, distinct_features(spec, stats)),
-        "warnings": warnings,
-    }
-    return spec, Plan(
-        hyperparameters=found.hyperparameters,
-        epochs=epochs,
-        rows=stats.rows,
-        validation_rows=held,
-        cutoff=cutoff,
-        mean=true_mean(stats, negatives_kept(settings)[0]),
-        partitions=partitions_for(spec, found.hyperparameters, stats, engine.threads),
-        epoch_work=epoch_work,
-        spill_checksums=engine.spill_checksums,
-        notes=notes,
+    findings = Findings(
+        validation_rows_are=_validation_rows_are(spec, settings),
+        linear_baseline=linear,
+        skipped_rows=stats.skipped,
+        trials=found.trials,
+        table=table_notes(spec, distinct_features(spec, stats)),
+        warnings=warnings,
     )
+    return spec, schedule, findings

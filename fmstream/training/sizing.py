@@ -13,8 +13,10 @@ from fmstream.errors import UsageError, nearest
 from fmstream.features.schema import Schema
 from fmstream.kernels.hashing import BIN_SHIFT
 from fmstream.kernels.optimizers import OPTIMIZERS
+from fmstream.models import family_named
 from fmstream.sources.batch import key_of
 from fmstream.state.parameters import check_memory, table_size
+from fmstream.state.record import FieldNotes, TableNotes
 from fmstream.state.spec import ModelSpec
 from fmstream.system import usable_memory
 from fmstream.training.data.stats import DatasetStats
@@ -24,7 +26,6 @@ FULLEST = 0.05
 MEMORY_SHARE = 0.25  # Of all that the process may use, when the size is ours to choose.
 BIN_SLOTS = 1 << (32 - BIN_SHIFT)
 UNIQUE_SHARE, UNIQUE_ROWS = 0.9, 1000
-MOST_PAIRED_FIELDS = 200
 # A store's table is for the years to come.
 GROWTH, GROWN_BITS, GROWN_FLOOR = 4, 20, 2000
 
@@ -40,24 +41,26 @@ def _copies(settings: Settings) -> int:
 
 def outline(schema: Schema, settings: Settings) -> ModelSpec:
     """The design without its regions. Refuses at once what could never be allocated."""
-    fields, model = len(schema.fields), settings.model
-    if model in ("ffm", "fwfm") and fields > MOST_PAIRED_FIELDS:
+    fields, family = len(schema.fields), family_named(settings.model)
+    if family.most_fields and fields > family.most_fields:
         raise UsageError(
-            f"--model {model} pairs at most {MOST_PAIRED_FIELDS} fields; the data has {fields}."
+            f"--model {settings.model} pairs at most {family.most_fields} fields; "
+            f"the data has {fields}."
         )
-    default_rank = 4 if model == "ffm" and fields > 8 else 16
-    rank = 0 if model in ("linear", "poly2") else settings.rank or default_rank
-    bits = settings.bits or FEWEST_BITS
-    spec = ModelSpec(
-        schema, model, settings.loss, rank, bits, (1 << bits,), *_groups(schema, settings)
-    )
+    rank, bits = settings.rank or family.default_rank(fields), settings.bits or FEWEST_BITS
+    regions = fields + family.hashes_pairs
+    sizes = (max(1, (1 << bits) // regions),) * regions
+    groups = interaction_groups(schema, settings)
+    spec = ModelSpec(schema, settings.model, settings.loss, rank, bits, sizes, *groups)
     copies = _copies(settings)
-    what = f"A table of 2^{bits} slots at rank {rank}" + f", in {copies} processes," * (copies > 1)
+    what = f"A table of 2^{bits} slots at rank {rank}"
+    if copies > 1:
+        what += f", in {copies} processes,"
     check_memory(copies * table_size(spec, carries(settings)), what)
     return spec
 
 
-def _groups(
+def interaction_groups(
     schema: Schema, settings: Settings
 ) -> tuple[tuple[int, ...], tuple[tuple[int, int], ...]]:
     if not settings.group:
@@ -68,7 +71,7 @@ def _groups(
         name, _, patterns = given.partition("=")
         group = names.index(name.strip())
         for pattern in map(key_of, patterns.split(",")):
-            titles = [key_of(f.name) if f.kind == "cross" else f.key for f in schema.fields]
+            titles = [key_of(f.title) for f in schema.fields]
             matched = [
                 n for n, t in enumerate(titles) if t == pattern or fnmatch.fnmatch(t, pattern)
             ]
@@ -96,9 +99,9 @@ def distinct_features(spec: ModelSpec, stats: DatasetStats) -> NDArray[np.float6
     counts = np.where(
         [f.hashed for f in fields], stats.distinct, [f.most_codes or 0 for f in fields]
     )
-    if spec.shape.pairs:
+    if spec.family.hashes_pairs:
         # A pair of fields has no more distinct pairs than the rows hold.
-        per_row = np.array([1 if f.dense else max(1, stats.entries / stats.rows) for f in fields])
+        per_row = np.array([1 if f.single_valued else max(1, stats.entries / stats.rows) for f in fields])
         pairs = np.minimum(np.outer(counts, counts), np.outer(per_row, per_row) * stats.rows)
         counts = np.append(counts, np.triu(pairs, 1).sum() + pairs.diagonal() @ (per_row > 1) / 2)
     return counts
@@ -112,9 +115,9 @@ def with_regions(spec: ModelSpec, stats: DatasetStats, settings: Settings) -> Mo
     reasons = {}
     for number, field in enumerate(schema.fields):
         if not field.hashed:
-            fixed[number] = 1 if field.kind == "value" else BIN_SLOTS
+            fixed[number] = 1 if field.most_codes == 1 else BIN_SLOTS
         elif (
-            field.dense and not growing and counts[number] > UNIQUE_SHARE * stats.rows > UNIQUE_ROWS
+            field.single_valued and not growing and counts[number] > UNIQUE_SHARE * stats.rows > UNIQUE_ROWS
         ):
             # Ids that never recur can only be memorised. In one slot they are harmless.
             fixed[number] = 1
@@ -125,7 +128,7 @@ def with_regions(spec: ModelSpec, stats: DatasetStats, settings: Settings) -> Mo
     roles = [
         dataclasses.replace(r, reason=r.reason + reasons.get(r.column, "")) for r in schema.roles
     ]
-    shift, scale = (0.0, 1.0) if spec.binary else (stats.mean, stats.variance**0.5 or 1.0)
+    shift, scale = spec.objective.label_scaling(stats.mean, stats.variance)
     return dataclasses.replace(
         spec,
         schema=dataclasses.replace(schema, roles=tuple(roles)),
@@ -164,6 +167,23 @@ def _regions(slots: int, fixed: NDArray[np.int64], wanted: NDArray[np.float64]) 
 
 def collision_shares(spec: ModelSpec, counts: NDArray[np.float64]) -> NDArray[np.float64]:
     """The expected share of each region's features that share their slot with another."""
-    hashed = [field.hashed for field in spec.schema.fields] + [True] * spec.shape.pairs
+    hashed = [*(field.hashed for field in spec.schema.fields), True][: len(spec.sizes)]
     shares: NDArray[np.float64] = -np.expm1(-np.maximum(counts - 1, 0) / spec.sizes) * hashed
     return shares
+
+
+def table_notes(spec: ModelSpec, counts: NDArray[np.float64]) -> TableNotes:
+    """`counts` has the distinct features of each region."""
+    shares = collision_shares(spec, counts)
+    names = [*(field.name for field in spec.schema.fields), "(pairs)"]
+    counted = counts * (np.array(spec.sizes) > 1)
+    regions = zip(names, counts.tolist(), spec.sizes, shares.tolist(), strict=False)
+    return TableNotes(
+        bits=spec.bits,
+        memory=spec.slots * spec.slot_size,
+        distinct=round(counted.sum()),
+        collisions=round(float(shares @ counted / max(counted.sum(), 1)), 4),
+        fields=[
+            FieldNotes(name, round(n), size, round(share, 4)) for name, n, size, share in regions
+        ],
+    )

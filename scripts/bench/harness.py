@@ -16,7 +16,7 @@ import pyarrow as pa
 
 ROWS = 2_000_000
 FIXED = ["--label", "label", "--holdout", 0, "--no-tune", "--epochs", 3]
-HEADLINE = [*FIXED, "--rank", 16, "--bits", 20, "--threads", 2]
+HEADLINE = [*FIXED, "--bits", 20, "--threads", 2]
 # A small process in between, since a child's peak memory starts at its parent's.
 _MEASURE = """
 import os, sys, time

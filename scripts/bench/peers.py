@@ -59,9 +59,11 @@ def loss_of(scores: Path, labels: Any, binary: bool) -> float:
     """Of a peer's file of scores, by the formula that fmstream is judged by."""
     import numpy as np
 
+    from fmstream.objectives import objective_named
     from fmstream.scoring.metrics import Scored
 
-    return Scored(np.loadtxt(scores), labels, np.ones(len(labels))).loss(binary)
+    objective = objective_named("logistic" if binary else "squared")
+    return Scored(np.loadtxt(scores), labels, np.ones(len(labels))).metric(objective)
 
 
 def _xlearn(kind: str) -> Any:

@@ -24,7 +24,6 @@ from fmstream.features.schema import (
     with_distinct_names,
 )
 from fmstream.kernels.blocks import LABEL, Block
-from fmstream.kernels.losses import LOSSES
 from fmstream.parallel import in_order
 from fmstream.sources.batch import Batch, Request, key_of, merged
 from fmstream.sources.dataset import PERIOD, Dataset
@@ -96,8 +95,9 @@ def _target(dataset: Dataset, columns: Columns, settings: Settings) -> Target:
     periods = {piece.partition.get(PERIOD) for piece in dataset.pieces}
     if not time and len(periods) > 1 and None not in periods:
         time = PERIOD
-    binary = LOSSES[settings.loss].binary
-    return Target(str(label), binary, settings.positive, weight=weight, views=views, time=time)
+    return Target(
+        str(label), settings.loss, settings.positive, weight=weight, views=views, time=time
+    )
 
 
 def _negative_label(target: Target, batches: list[Batch]) -> str | None:
@@ -134,10 +134,10 @@ def _crosses(fields: list[Field], columns: Columns, settings: Settings) -> list[
         if len(names) < 2 or names - principal.keys():
             raise UsageError(f"--cross {spec}: name two or more feature columns, as in site:ad.")
         parts = sorted((principal[name] for name in names), key=lambda field: key_of(field.name))
-        if sum(not part.dense for part in parts) > 1:
+        if sum(not part.single_valued for part in parts) > 1:
             raise UsageError(f"--cross {spec}: at most one column may be a list, map or value.")
         crossed = tuple(part.name for part in parts)
-        crosses[crossed] = Field(":".join(crossed), "cross", crossed, all(p.dense for p in parts))
+        crosses[crossed] = Field(":".join(crossed), "cross", crossed, all(p.single_valued for p in parts))
     return list(crosses.values())
 
 
@@ -166,7 +166,7 @@ def plan(dataset: Dataset, settings: Settings, role_selector: RoleSelector) -> S
     headerless = tuple(columns.own) if dataset.first.headerless else ()
     schema = Schema((), target, (), settings.time_format, settings.decimal, headerless)
     labels = Block.join([encode(schema.with_target(time=None), b, True).block for b in batches])
-    residuals = labels.column(LABEL) - labels.column(LABEL).mean(dtype=np.float64)
+    residuals = labels.labels - labels.labels.mean()
 
     samples = {
         name: ColumnSample(

@@ -84,7 +84,7 @@ class ColumnKind(Kind):
     def check(self, field: Field, schema: Schema) -> None:
         if not 1 <= len(field.columns) <= self.most_columns:
             raise ValueError(f"cannot read {len(field.columns)} columns")
-        if field.dense != self.single_valued:
+        if field.single_valued != self.single_valued:
             raise ValueError("disagrees with its kind on being single-valued")
 
     def namer(self, field: Field, schema: Schema, row: Mapping[str, pa.Array]) -> Namer:

@@ -39,10 +39,10 @@ class Cross(Kind):
         for name in field.columns:
             if name not in schema.numbers or schema.field_named(name).is_cross:
                 raise ValueError(f"crosses '{name}', which is not the field of a column")
-        multi_valued = [name for name in field.columns if not schema.field_named(name).dense]
+        multi_valued = [name for name in field.columns if not schema.field_named(name).single_valued]
         if len(multi_valued) > 1:
             raise ValueError("crosses more than one multi-valued field")
-        if field.dense != (not multi_valued):
+        if field.single_valued != (not multi_valued):
             raise ValueError("disagrees with its parts on being single-valued")
 
     def namer(self, field: Field, schema: Schema, row: Mapping[str, pa.Array]) -> Namer:

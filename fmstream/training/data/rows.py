@@ -26,8 +26,8 @@ class Rows:
     """Replays a spill or, when there is no room for one, reads the source again."""
 
     def __init__(self, source: Callable[[], Iterator[Block]], schema: Schema, folder: Path) -> None:
-        self._source, self._sparse = source, schema.dense < len(schema.fields)
-        self._folder, self._width = folder, HEADER + schema.dense
+        self._source, self._sparse = source, schema.single_valued < len(schema.fields)
+        self._folder, self._width = folder, HEADER + schema.single_valued
         self.spill: Spill | None = None
         self.count = self.size = 0
         self._whole: Block | None = None

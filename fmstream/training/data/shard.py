@@ -146,7 +146,7 @@ class Shard:
         def score(block: Block) -> Scored:
             return Scored.of(block, scorer.scores(block), negatives_kept)
 
-        metrics = Metrics(scorer.spec.loss)
+        metrics = Metrics(scorer.spec.objective)
         if self.held:
             threads = self._dataset.threads if self.held.window_count > 1 else 1
             for scored in in_order(

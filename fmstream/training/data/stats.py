@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fmstream.kernels.blocks import LABEL, SPLIT_KEY, VALUE, WEIGHT, Block, sketch_block
+from fmstream.kernels.blocks import SPLIT_KEY, VALUE, WEIGHT, Block, sketch_block
 from fmstream.kernels.hashing import SKETCH_SIZE
 from fmstream.training.data.digest import RowDigest
 
@@ -27,7 +27,7 @@ class DatasetStats:
         if not block.rows:
             return
         part = DatasetStats(0)
-        labels, weights = (block.column(word).astype(np.float64) for word in (LABEL, WEIGHT))
+        labels, weights = block.labels, block.column(WEIGHT).astype(np.float64)
         part.rows, part.entries, part.weight = block.rows, len(block.entries), float(weights.sum())
         part.mean = float((labels * weights).sum()) / part.weight
         part.spread = float((weights * (labels - part.mean) ** 2).sum())
@@ -66,6 +66,10 @@ class DatasetStats:
         self.run_means = (min(lows), max(highs))
 
     @property
+    def mean_weight(self) -> float:
+        return float(f"{self.weight / self.rows:.3g}")
+
+    @property
     def variance(self) -> float:
         return self.spread / self.weight
 
@@ -84,6 +88,6 @@ class DatasetStats:
         return counts
 
     def cutoff(self, share: float) -> float:
-        """The tag from which on `share` of the rows lie."""
+        """The split key from which on `share` of the rows lie."""
         count = round(len(self.split_keys) * share)
         return float(np.sort(self.split_keys)[-count]) if count else np.inf

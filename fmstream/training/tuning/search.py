@@ -13,21 +13,12 @@ from typing import NamedTuple
 from fmstream.config import Settings
 from fmstream.parallel import in_order
 from fmstream.progress import Progress
+from fmstream.state.record import Hyperparameters
 from fmstream.state.spec import ModelSpec
+from fmstream.training import heuristics
 from fmstream.training.data.stats import DatasetStats
-from fmstream.training.hyperparameters import Hyperparameters, given_values
+from fmstream.training.hyperparameters import given_values, searched_names
 from fmstream.training.tuning.trials import Outcome, TuningSet, beats
-
-# Work is counted in updates of one feature's 16 factors.
-SAMPLE_WORK, SEARCH_WORK, ROW_WORK = 16e6, 1.4e9, 5
-MOST_TRIALS = 48
-FIRST_STRIDE, STEPS = 3.0, (4.0, 2.0)
-LEAST_GAIN = 1e-4  # Of the loss, for a move to be made.
-LEAST_ERRORS = 1.0  # Standard errors, or the search would fit the noise of a small sample.
-FREE_EPOCHS, EPOCH_PENALTY = 16, 0.004  # Past so many epochs, each doubling must gain this much.
-# How far a value may move from its default. Where a strong penalty has silenced the factors
-# their rate makes no difference, and must not drift to where another run would diverge.
-FARTHEST_RATE, FARTHEST_PENALTY = 8, 300
 
 Move = tuple[str, ...]  # Settings that change together.
 
@@ -38,23 +29,20 @@ class Found(NamedTuple):
 
 
 def work_per_row(spec: ModelSpec, stats: DatasetStats) -> float:
-    features, shape = spec.schema.dense + stats.entries / stats.rows, spec.shape
-    if shape.pairs:
-        return ROW_WORK + features * (features + 1) / 2
-    pairing = shape.groups**2 * shape.rank / 64 if shape.family in ("fwfm", "ffm") else 0
-    return ROW_WORK + pairing + features * max(1, shape.stride / 32)
+    features = spec.schema.single_valued + stats.entries / stats.rows
+    return heuristics.ROW_WORK + spec.family.work_per_row(features)
 
 
 def sample_rows(spec: ModelSpec, stats: DatasetStats, settings: Settings) -> int:
-    return max(1000, int(SAMPLE_WORK * settings.tune_budget**0.5 / work_per_row(spec, stats)))
+    return max(
+        1000, int(heuristics.SAMPLE_WORK * settings.tune_budget**0.5 / work_per_row(spec, stats))
+    )
 
 
 def free_names(spec: ModelSpec, settings: Settings) -> list[str]:
-    names = ["l2", "learning_rate"] if spec.rank else []
-    names += ["rare_l2", "linear_learning_rate", "linear_l2"]
-    return (
-        [] if settings.no_tune else [name for name in names if name not in given_values(settings)]
-    )
+    if settings.no_tune:
+        return []
+    return [name for name in searched_names(spec) if name not in given_values(settings)]
 
 
 def _hopeless(incumbent: Outcome, losses: list[float]) -> bool:
@@ -71,9 +59,13 @@ def _penalised(
     losses, row_losses, loss = tuning_set.trial(
         hyperparameters, lambda so_far: incumbent is not None and _hopeless(incumbent, so_far)
     )
-    doublings = math.log2(max(len(losses) / FREE_EPOCHS, 1)) * tuning_set.stops_early
+    doublings = (
+        math.log2(max(len(losses) / heuristics.FREE_EPOCHS, 1)) if tuning_set.stops_early else 0
+    )
     return Outcome(
-        losses, row_losses * (1 + EPOCH_PENALTY * doublings), loss * (1 + EPOCH_PENALTY * doublings)
+        losses,
+        row_losses * (1 + heuristics.EPOCH_PENALTY * doublings),
+        loss * (1 + heuristics.EPOCH_PENALTY * doublings),
     )
 
 
@@ -95,13 +87,15 @@ def search(
     def affordable() -> bool:
         spent = epoch_work * sum(len(outcome.losses) for outcome in tried.values())
         budget = settings.tune_budget
-        return spent < SEARCH_WORK * budget and len(tried) < MOST_TRIALS * budget
+        return (
+            spent < heuristics.SEARCH_WORK * budget and len(tried) < heuristics.MOST_TRIALS * budget
+        )
 
     def moved(names: Move, factor: float) -> Hyperparameters:
         changes = {}
         for name in names:
             default = getattr(start, name)
-            reach = FARTHEST_RATE if "rate" in name else FARTHEST_PENALTY
+            reach = heuristics.FARTHEST_RATE if "rate" in name else heuristics.FARTHEST_PENALTY
             value = min(max(getattr(best, name) * factor, default / reach), default * reach)
             changes[name] = float(f"{value:.3g}")
         return dataclasses.replace(best, **changes)  # type: ignore[arg-type]
@@ -115,16 +109,19 @@ def search(
         trial = functools.partial(_penalised, tuning_set, incumbent=tried[best])
         tried.update(zip(new, in_order(trial, new, min(threads, 2)), strict=True))
         winner = min(candidates, key=lambda hyperparameters: tried[hyperparameters].loss)
-        if not beats(tried[winner], tried[best], LEAST_ERRORS, LEAST_GAIN):
+        if not beats(
+            tried[winner], tried[best], heuristics.LEAST_MOVE_ERRORS, heuristics.LEAST_MOVE_GAIN
+        ):
             return None
         best = winner
         return candidates[winner]
 
     # A long first stride in all penalties crosses the plateau on which factors stay at zero.
     penalties = tuple(name for name in names if "l2" in name)
-    improve(penalties, (FIRST_STRIDE, 1 / FIRST_STRIDE**2))
+    improve(penalties, (heuristics.FIRST_STRIDE, 1 / heuristics.FIRST_STRIDE**2))
     moves: list[Move] = [(name,) for name in names]
-    for step in STEPS + (2**0.5,) * (settings.tune_budget > 1):
+    finer = (2**0.5,) if settings.tune_budget > 1 else ()
+    for step in heuristics.STRIDES + finer:
         waiting = list(moves)
         while waiting and affordable():
             move = waiting.pop(0)

@@ -1,0 +1,73 @@
+"""How a model was trained, as its file records it. Equal runs give equal records."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from fmstream.config import OptimizerName
+from fmstream.kernels.optimizers import OPTIMIZERS
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    optimizer: OptimizerName
+    seed: int
+    learning_rate: float
+    linear_learning_rate: float
+    l2: float
+    linear_l2: float
+    rare_l2: float
+    l1: float
+    group_lasso: float
+    first_factors: float  # Their standard deviation.
+    mean_weight: float  # Weights are divided by it, so that their unit does not matter.
+    epoch_rows: int  # Over which the group lasso rises to its full strength.
+    loss_unit: float = 1.0  # See `Objective.loss_unit`.
+
+    @property
+    def lasso(self) -> bool:
+        return bool(self.l1 or self.group_lasso)
+
+    @property
+    def carries(self) -> bool:
+        return self.lasso and OPTIMIZERS[self.optimizer].carries
+
+
+class EpochRecord(msgspec.Struct, omit_defaults=True):
+    epoch: int
+    rows: int
+    train_loss: float
+    valid_loss: float | None = None
+    valid_auc: float | None = None
+
+
+class FieldNotes(msgspec.Struct):
+    field: str
+    distinct: int
+    slots: int
+    collisions: float
+
+
+class TableNotes(msgspec.Struct):
+    bits: int
+    memory: int
+    distinct: int
+    collisions: float
+    fields: list[FieldNotes]
+
+
+class TrainingRecord(msgspec.Struct):
+    rows: int
+    hyperparameters: Hyperparameters = msgspec.field(name="recipe")
+    table: TableNotes
+    validation: dict[str, float | int | str | None] | None  # Its keys depend on the objective.
+    curve: dict[str, list[float]]
+    epochs: list[EpochRecord] = []
+    warnings: list[str] = []
+    settings: dict[str, Any] = {}  # Those that a later run keeps unless it is told otherwise.
+    skipped_rows: int = 0
+    negatives_kept: float = 1.0
+    trials: int = 0
+    best_epoch: int = 0
+    day: int | None = None  # In a store: that of the newest data learned, counted from 1970.

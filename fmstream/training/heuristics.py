@@ -1,0 +1,36 @@
+"""The statistical constants of training, each with what set it.
+
+"The real sets" are those of docs/quality.md, and "the click log" that of docs/benchmarks.md.
+"""
+
+# Validation. 200,000 rows tell two epochs apart, and more would only be kept from training.
+HOLDOUT_SHARE, MOST_HELD, FEWEST_HELD = 0.1, 200_000, 30
+# Small data needs more rows to judge by, and gets them back by training again on all.
+REFIT_SHARE = 0.25
+REFIT_WORK = 2e7  # An epoch of this much work takes about a tenth of a second.
+
+# Stopping. On the real sets, no loss fell again after two epochs without a gain.
+MOST_EPOCHS, UNVALIDATED_EPOCHS = 50, 3
+PATIENCE, LEAST_EPOCH_GAIN, PLAIN_HARM = 2, 5e-5, 0.01
+
+# Learning-rate decay within an epoch, which stands in for averaging the last weights.
+FINAL_RATE_SCALE = 0.05
+TOP_UP_RATE_SCALE = 0.5  # A short epoch after a decayed one, which it must not undo.
+
+# Divergence. In the units in which a model learns, a constant's mean loss is about 1 at most.
+WILD_LOSS = 25
+UNSTEADY = 3.0  # Times a constant's training loss: too near to divergence for the search to choose.
+
+# The search. Work is counted in updates of one feature's 16 factors, of which a row costs 5 more.
+SAMPLE_WORK, SEARCH_WORK, ROW_WORK = 16e6, 1.4e9, 5  # The search then takes some seconds at most.
+MOST_TRIALS = 48
+FIRST_STRIDE, STRIDES = 3.0, (4.0, 2.0)
+# A move must gain this share of the loss and this many standard errors, or it fits noise.
+LEAST_MOVE_GAIN, LEAST_MOVE_ERRORS = 1e-4, 1.0
+FREE_EPOCHS, EPOCH_PENALTY = 16, 0.004  # Past so many epochs, each doubling must gain this much.
+# How far a value may move from its default. Where a strong penalty has silenced the factors
+# their rate makes no difference, and must not drift to where another run would diverge.
+FARTHEST_RATE, FARTHEST_PENALTY = 8, 300
+
+# A second role for a column must win clearly, since every row then pays for it.
+ROLE_EPOCHS, LEAST_ROLE_GAIN, LEAST_ROLE_ERRORS = 8, 1e-3, 3.0

@@ -1,0 +1,27 @@
+"""A run's settings and choices, as a file that is safe to give to --config with other data."""
+
+from fmstream.config import Settings, to_toml
+from fmstream.features.infer.planning import ROLE_SETTINGS
+from fmstream.state.record import Hyperparameters
+from fmstream.state.spec import ModelSpec
+from fmstream.training.hyperparameters import searched_names
+
+# These name one run's inputs. With other data they would hide rows, or bring stale ones.
+OF_ONE_RUN = ("where", "valid", "warm_start")
+
+
+def config_text(spec: ModelSpec, settings: Settings, used: Hyperparameters | None = None) -> str:
+    """The table's size is left out unless it was given: it must follow the data."""
+    defaults, schema = Settings().that_shape_the_model(), spec.schema
+    values = {k: v for k, v in settings.that_shape_the_model().items() if v != defaults[k]}
+    for name in ROLE_SETTINGS:
+        values[name] = [role.column for role in schema.roles if name in role.role.split(" + ")]
+    sparse = [f for f in schema.fields if not f.is_cross and f.columns[0] in values["sparse"]]
+    values["sparse"] = [":".join(field.columns) for field in sparse]
+    values["time_format"] = schema.time_format
+    if used:
+        values |= {name: getattr(used, name) for name in searched_names(spec)}
+        values["tune_budget"] = None  # Nothing is left to search.
+    values = {name: value for name, value in values.items() if value not in (None, [])}
+    notes = to_toml({name: values.pop(name) for name in OF_ONE_RUN if name in values})
+    return to_toml(values) + "".join(f"# This run had {line}\n" for line in notes.split("\n")[:-1])

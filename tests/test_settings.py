@@ -1,0 +1,148 @@
+"""Left out means "as before". Given means that it takes effect, or is refused by name."""
+
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from days import publish, statuses, update
+from helpers import QUICK, StopAfter, clicks, model_bytes, weights_of, with_column, write
+
+import fmstream
+from fmstream.errors import StoppedError, UsageError
+from fmstream.training import heuristics
+
+TABLE = clicks(6000)
+CLICKED = TABLE["click"].to_numpy() == 1
+WEIGHTED = with_column(TABLE, "w", np.where(CLICKED, 4000.0, 1000.0))
+
+
+def test_a_warm_start_keeps_what_it_was_given_even_when_it_is_resumed():
+    fmstream.train(TABLE, "first", **QUICK)
+    settings = {"warm_start": "first", "weight": "w", "spill_limit": 0}
+    fmstream.train(WEIGHTED, "whole", **settings)
+    with pytest.raises(StoppedError):
+        fmstream.train(WEIGHTED, "out", progress=StopAfter(1), **settings)
+    model = fmstream.train(WEIGHTED, "out", **settings)
+    assert model_bytes("out") == model_bytes("whole")
+    rate = np.average(CLICKED, weights=WEIGHTED["w"])
+    assert np.average(model.predict(TABLE), weights=WEIGHTED["w"]) == pytest.approx(rate, abs=0.04)
+    assert model.evaluate(WEIGHTED)["mean_label"] == pytest.approx(rate)
+    assert len(model.summary["epochs"]) == QUICK["epochs"]
+
+
+@pytest.mark.parametrize("column", ["positive", "views", "time"])
+def test_a_warm_starts_model_keeps_the_columns_about_a_row(column):
+    fmstream.train(TABLE, "first", **QUICK)
+    table, given = {
+        "positive": (with_column(TABLE, "click", np.where(CLICKED, "yes", "no")), "yes"),
+        "views": (with_column(TABLE, "n", np.full(6000, 2)), "n"),
+        "time": (with_column(TABLE, "t", CLICKED * 100.0), "t"),
+    }[column]
+    fmstream.train(table, "second", warm_start="first", holdout=0.1, **{column: given})
+    validation = fmstream.train(table, warm_start="second").summary["validation"]
+    expected = {"positive": CLICKED.mean(), "views": CLICKED.mean() / 2, "time": 1}[column]
+    assert validation["mean_label"] == pytest.approx(expected, abs=0.05)
+
+
+def test_a_store_keeps_its_settings_until_others_are_given():
+    first = {"optimizer": "ftrl", "group_lasso": 3, "keep_negatives": 0.5, "half_life": 0.5}
+    for day in range(3):
+        publish(day)
+        update("told", **first, keep_versions=2)
+        fmstream.update(
+            "log",
+            "store",
+            **({"label": "click", "no_tune": True, "keep_versions": 2} | first if day == 0 else {}),
+        )
+    assert model_bytes("store") == model_bytes("told")
+    assert fmstream.history("store")["versions"] == [2, 3]
+    publish(3)
+    update(group_lasso=0)
+    used = fmstream.load("store").summary["recipe"]
+    assert (used["optimizer"], used["group_lasso"], used["l1"]) == ("ftrl", 0, 0)
+
+
+def test_settings_given_on_a_night_without_data_are_kept_or_named(caplog):
+    publish(0)
+    update()
+    update(label_delay="40000d", l2=3)
+    assert "must be given --l2 again" in caplog.text
+    publish(1)
+    assert set(statuses(update()).values()) == {"waiting"}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"numeric": "price"},
+        {"categorical": "p*"},
+        {"group": ["a=site", "b=ad"]},
+        {"model": "fwfm"},
+        {"loss": "squared"},
+        {"rank": 4},
+        {"bits": 12},
+        {"tune_budget": 2},
+        {"cross": "site:ad"},
+        {"ignore": "site"},
+        {"binned": "nowhere"},
+    ],
+    ids=lambda given: next(iter(given)),
+)
+def test_what_a_model_cannot_take_is_refused_by_name(model_folder, given):
+    flag = "--" + next(iter(given)).replace("_", "-")
+    with pytest.raises(UsageError, match=flag):
+        fmstream.train(TABLE, warm_start=model_folder, **given)
+    publish(0)
+    with pytest.raises(UsageError, match=flag):
+        fmstream.update("log", "store", warm_start=model_folder, **given)
+
+
+def test_a_parents_loss_and_model_count_as_given():
+    fmstream.train(
+        TABLE, "first", **QUICK | {"label": "user_id", "loss": "squared", "model": "linear"}
+    )
+    for given, named in (
+        ({"keep_negatives": 0.5}, "--keep-negatives"),
+        ({"model": "fm"}, "--model"),
+    ):
+        with pytest.raises(UsageError, match=named):
+            fmstream.train(TABLE, warm_start="first", **given)
+
+
+def test_the_flags_that_made_a_store_can_be_given_every_night():
+    given = {"ignore": "*", "categorical": ["site", "ad"], "binned": "price", "cross": "ad:site"}
+    for day in range(2):
+        publish(day)
+        assert update(**given, group=["a=site", "b=ad"])["verdict"] == "published"
+
+
+def test_a_recorded_config_repeats_its_run_and_hides_no_later_data():
+    publish(0)
+    publish(1)
+    fmstream.train("log", "model", label="click", where="date<=2025-01-01", tune_budget=0.1)
+    fmstream.train("log", "again", config="model/config.toml", where="date<=2025-01-01")
+    assert weights_of("again") == weights_of("model")
+    for store, start in (("new", None), ("warm", "model")):
+        report = fmstream.update("log", store, config="model/config.toml", warm_start=start)
+        assert list(statuses(report).values()) == ["learned", "learned"]
+    assert "bits" not in tomllib.loads(fmstream.inspect("log", label="click")["config"])
+
+
+def test_train_leaves_the_users_files_in_its_folder(monkeypatch):
+    monkeypatch.setattr(heuristics, "REFIT_WORK", 0)
+    theirs = {"config.toml": 'label = "click"\nno-tune = true\n', "best-1.safetensors": "mine"}
+    for name, text in theirs.items():
+        write(f"proj/{name}", text)
+    for epochs in (3, 4):
+        fmstream.train(TABLE, "proj", config="proj/config.toml", epochs=epochs)
+        assert {name: Path("proj", name).read_text() for name in theirs} == theirs
+        assert f"epochs = {epochs}" in Path("proj/fmstream-config.toml").read_text()
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "checkpoint.safetensors", "run.json"])
+def test_train_refuses_to_replace_a_file_that_is_not_its_own(name):
+    write(f"proj/{name}", '{"mine": true}')
+    with pytest.raises(UsageError, match=f"{name} was not written by fmstream"):
+        fmstream.train(TABLE, "proj", restart=True, **QUICK)
+    assert Path("proj", name).read_text() == '{"mine": true}'

@@ -96,9 +96,9 @@ def test_damaged_parquet_is_named(model):
 def test_maps_vectors_and_index_lists_are_the_same_features():
     indices, values = [[n % 3, 3] for n in range(300)], [[1.0, n % 4 / 2] for n in range(300)]
     pairs = [list(zip(*row, strict=True)) for row in zip(indices, values, strict=True)]
-    single_valued = [[dict(row).get(index, 0.0) for index in range(4)] for row in pairs]
+    dense = [[dict(row).get(index, 0.0) for index in range(4)] for row in pairs]
     vectors = [
-        {"type": n % 2, "size": 4, "indices": None, "values": single_valued[n]}
+        {"type": n % 2, "size": 4, "indices": None, "values": dense[n]}
         if n % 2
         else {"type": 0, "size": 4, "indices": indices[n], "values": values[n]}
         for n in range(300)
@@ -106,7 +106,7 @@ def test_maps_vectors_and_index_lists_are_the_same_features():
     forms = {
         "map": ({"x": pa.array(pairs, pa.map_(pa.int32(), pa.float64()))}, {}),
         "spark": ({"x": pa.array(vectors)}, {}),
-        "dense": ({"x": single_valued}, {}),
+        "dense": ({"x": dense}, {}),
         "lists": ({"x": indices, "v": values}, {"sparse": "x:v"}),
     }
     for name, (columns, settings) in forms.items():

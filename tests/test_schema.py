@@ -1,9 +1,9 @@
 """Fields are never confused by name, and a schema that would mislead a kernel is refused."""
 
 import dataclasses
-import json
 from datetime import datetime
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -16,6 +16,7 @@ from fmstream.features.single import RowEncoder
 from fmstream.kernels.blocks import CODE, FIELD, HEADER
 from fmstream.kernels.hashing import MOST_EDGES
 from fmstream.sources.batch import Batch
+from fmstream.state import migration
 
 TARGET = Target("click", "logistic")
 A, B = Field("a", "id", ("a",)), Field("b", "id", ("b",))
@@ -29,9 +30,12 @@ def batch_of(rows, **columns):
 
 
 def reopened(*fields):
-    stored = dataclasses.asdict(Schema((), TARGET))
-    stored["fields"] = [dataclasses.asdict(field) for field in fields]
-    return Schema.from_json(json.loads(json.dumps(stored)))
+    """As release 0.1.0 stored them."""
+    stored = [dataclasses.asdict(field) | {"dense": field.single_valued} for field in fields]
+    schema = {"fields": stored, "target": {"label": "click"}}
+    return msgspec.convert(
+        migration.spec_of({"schema": schema, "loss": "logistic"})["schema"], Schema
+    )
 
 
 @pytest.mark.parametrize(

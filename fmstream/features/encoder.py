@@ -123,7 +123,9 @@ def encode(schema: Schema, batch: Batch, labelled: bool) -> Encoded:
             CROSS.write_codes([fields[part] for part in parts], fields[number])
         else:
             fields[number] = CROSS.entries([fields[part] for part in parts])
-    entries = _interleave([fields[n] for n in range(schema.single_valued, len(schema.fields))], words)
+    entries = _interleave(
+        [fields[n] for n in range(schema.single_valued, len(schema.fields))], words
+    )
     records = pooled(batch.rows, len(words))
     blocks.interleave(words.view(np.float32), batch.rows, len(words), records.view(np.float32))
     return Encoded(batch, Block.of(records, entries), findings)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -184,5 +183,3 @@ def with_distinct_names(fields: Sequence[Field]) -> list[Field]:
             taken.add(name)
         distinct.append(dataclasses.replace(field, name=name))
     return distinct
-
-

@@ -82,7 +82,9 @@ def overall(model: SavedModel, dataset: Dataset | None) -> dict[str, Any]:
             encoded = encode(schema, batch, False)
             audit.review(encoded.findings)
             block = encoded.usable
-            block = block.where(block.records[:, ENTRY_COUNT] + schema.single_valued <= MOST_FEATURES)
+            block = block.where(
+                block.records[:, ENTRY_COUNT] + schema.single_valued <= MOST_FEATURES
+            )
             step = _rows_for(PAIRS_AT_ONCE, max(block.longest, fields))
             yield from (
                 Features.of(spec, block.part(at, at + step)) for at in range(0, block.rows, step)

@@ -26,7 +26,11 @@ class OneRow(threading.local):
     """Each thread that uses this object gets buffers, and a packed kernel call, of its own."""
 
     def __init__(self, scorer: Scorer, schema: Schema) -> None:
-        self._scorer, self._encode, self._dense = scorer, RowEncoder(schema).encode, schema.single_valued
+        self._scorer, self._encode, self._dense = (
+            scorer,
+            RowEncoder(schema).encode,
+            schema.single_valued,
+        )
         self._pack = struct.Struct(f"{1 + schema.single_valued}I").pack_into
         self._make_room(0)
 

@@ -1,17 +1,17 @@
 """What release 0.1.0 wrote, in today's terms. tests/released holds such files."""
 
 import contextlib
+import dataclasses
+from collections import Counter
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-import dataclasses
-import msgspec
-from collections import Counter
 from fmstream.features.schema import Field, with_distinct_names
-from fmstream.records import to_stored
 from fmstream.kernels.blocks import LABEL_REST
+from fmstream.records import to_stored
 
 # Today's tensors that were parts of another: (that tensor, the part of its last axis).
 TENSOR_PARTS = {

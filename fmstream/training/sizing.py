@@ -101,7 +101,9 @@ def distinct_features(spec: ModelSpec, stats: DatasetStats) -> NDArray[np.float6
     )
     if spec.family.hashes_pairs:
         # A pair of fields has no more distinct pairs than the rows hold.
-        per_row = np.array([1 if f.single_valued else max(1, stats.entries / stats.rows) for f in fields])
+        per_row = np.array(
+            [1 if f.single_valued else max(1, stats.entries / stats.rows) for f in fields]
+        )
         pairs = np.minimum(np.outer(counts, counts), np.outer(per_row, per_row) * stats.rows)
         counts = np.append(counts, np.triu(pairs, 1).sum() + pairs.diagonal() @ (per_row > 1) / 2)
     return counts
@@ -117,7 +119,9 @@ def with_regions(spec: ModelSpec, stats: DatasetStats, settings: Settings) -> Mo
         if not field.hashed:
             fixed[number] = 1 if field.most_codes == 1 else BIN_SLOTS
         elif (
-            field.single_valued and not growing and counts[number] > UNIQUE_SHARE * stats.rows > UNIQUE_ROWS
+            field.single_valued
+            and not growing
+            and counts[number] > UNIQUE_SHARE * stats.rows > UNIQUE_ROWS
         ):
             # Ids that never recur can only be memorised. In one slot they are harmless.
             fixed[number] = 1

@@ -23,7 +23,7 @@ from fmstream.features.schema import (
     in_field_order,
     with_distinct_names,
 )
-from fmstream.kernels.blocks import LABEL, Block
+from fmstream.kernels.blocks import Block
 from fmstream.parallel import in_order
 from fmstream.sources.batch import Batch, Request, key_of, merged
 from fmstream.sources.dataset import PERIOD, Dataset
@@ -137,7 +137,9 @@ def _crosses(fields: list[Field], columns: Columns, settings: Settings) -> list[
         if sum(not part.single_valued for part in parts) > 1:
             raise UsageError(f"--cross {spec}: at most one column may be a list, map or value.")
         crossed = tuple(part.name for part in parts)
-        crosses[crossed] = Field(":".join(crossed), "cross", crossed, all(p.single_valued for p in parts))
+        crosses[crossed] = Field(
+            ":".join(crossed), "cross", crossed, all(p.single_valued for p in parts)
+        )
     return list(crosses.values())
 
 

@@ -39,7 +39,9 @@ class Cross(Kind):
         for name in field.columns:
             if name not in schema.numbers or schema.field_named(name).is_cross:
                 raise ValueError(f"crosses '{name}', which is not the field of a column")
-        multi_valued = [name for name in field.columns if not schema.field_named(name).single_valued]
+        multi_valued = [
+            name for name in field.columns if not schema.field_named(name).single_valued
+        ]
         if len(multi_valued) > 1:
             raise ValueError("crosses more than one multi-valued field")
         if field.single_valued != (not multi_valued):

@@ -11,6 +11,14 @@ class FmstreamError(Exception):
     exit_code = 1
 
 
+class ReadError(FmstreamError):
+    """The disk or the network failed, or an input changed. The data may well be sound."""
+
+
+class OutOfBoundsError(IndexError):
+    """A bounds-checked kernel tried to leave an array: a bug, and so no FmstreamError."""
+
+
 class UsageError(FmstreamError, ValueError):
     """A flag, a setting or a path is wrong."""
 

@@ -1,4 +1,4 @@
-"""Turn a kernel into an object file. With `lowering`, the only module that imports Numba."""
+"""Turn a kernel into an object file. Only this module, and those it imports, import Numba."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
-from fmstream.kernels.runtime import jit, lowering
+from fmstream.kernels.runtime import checked_pointers, jit, lowering
+from fmstream.kernels.runtime.checked_pointers import CheckedPointer
 
 # No fastmath: the vectors are explicit, and NaN checks must survive.
 OPTIONS = {"_nrt": False, "error_model": "numpy"}
@@ -18,14 +19,17 @@ WORD = ir.IntType(64)
 
 
 def compile_kernel(
-    function: Callable[..., int], arguments: tuple[Any, ...], machine: llvm.TargetMachine
+    function: Callable[..., int],
+    arguments: tuple[Any, ...],
+    machine: llvm.TargetMachine,
+    checked: bool,
 ) -> bytes:
     """Return machine code that exports `int64 entry(int64 *packed_arguments)`."""
     lowering.register()
     jit.inline(function)
     while jit.unregistered:
         register_jitable(forceinline=True, **OPTIONS)(jit.unregistered.pop())
-    packed_type = _type_of(arguments)
+    packed_type = _type_of(arguments, CheckedPointer if checked else types.CPointer)
 
     @intrinsic
     def unpack(_: Any, words: Any) -> Any:
@@ -39,10 +43,11 @@ def compile_kernel(
 
     compiled = numba.cfunc(types.int64(types.CPointer(types.int64)), **OPTIONS)(entry)
     module = llvm.parse_assembly(compiled.inspect_llvm())
+    module.get_function(compiled.native_name).name = "body" if checked else "entry"
+    if checked:
+        module.link_in(llvm.parse_assembly(checked_pointers.ENTRY))
     for symbol in (*module.functions, *module.global_variables):
-        if symbol.name == compiled.native_name:
-            symbol.name = "entry"
-        elif not symbol.is_declaration:
+        if symbol.name != "entry" and not symbol.is_declaration:
             symbol.linkage = "internal"
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
     passes.getModulePassManager().run(module, passes)
@@ -52,11 +57,12 @@ def compile_kernel(
     return bytes(machine.emit_object(module))
 
 
-def _type_of(value: Any) -> Any:
+def _type_of(value: Any, pointer: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return types.CPointer(numba.from_dtype(value.dtype))
+        return pointer(numba.from_dtype(value.dtype))
     if isinstance(value, tuple):
-        return types.BaseTuple.from_types([_type_of(member) for member in value], type(value))
+        members = [_type_of(member, pointer) for member in value]
+        return types.BaseTuple.from_types(members, type(value))
     return types.float32 if isinstance(value, float) else types.int64
 
 
@@ -66,6 +72,8 @@ def _unpack(context: Any, builder: Any, kind: Any, words: Any, position: list[in
         return context.make_tuple(builder, kind, members)
     word = builder.load(builder.gep(words, [WORD(position[0])]))
     position[0] += 1
+    if isinstance(kind, CheckedPointer):
+        return checked_pointers.from_extent(builder, context.get_value_type(kind), word)
     if isinstance(kind, types.CPointer):
         return builder.inttoptr(word, context.get_value_type(kind))
     if kind == types.float32:

@@ -6,7 +6,7 @@ this package and the CPU, and later processes load those with llvmlite alone.
 
 A kernel takes integers, floats (as float32), C-contiguous arrays (as flat pointers, with no
 length) and tuples of these. It returns an integer, never allocates or raises, and runs without
-the GIL.
+the GIL. FMSTREAM_CHECK_BOUNDS=1 selects a slower build that checks every access: see `bounds`.
 """
 
 import contextlib
@@ -25,6 +25,8 @@ import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 import xxhash
+
+from fmstream.kernels.runtime import bounds
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Entry = Callable[[bytes], int]
@@ -51,7 +53,8 @@ class Kernel:
 
     def __init__(self, function: Callable[..., int], variant: object = None) -> None:
         self._function = function
-        self._name = f"{function.__module__}.{function.__qualname__}{variant}"
+        self._checked = bounds.is_checked()
+        self._name = f"{function.__module__}.{function.__qualname__}{variant}{self._checked}"
         self._entries: dict[tuple[object, ...], Entry] = {}
 
     def __call__(self, *arguments: Any) -> int:
@@ -62,6 +65,8 @@ class Kernel:
         words: list[bytes] = []
         kinds = _pack(arguments, words)
         entry = self._entries.get(kinds) or self._load(kinds, arguments)
+        if self._checked:
+            entry = functools.partial(bounds.call_checked, entry, self._function, arguments)
         call = functools.partial(entry, b"".join(words))
         call.arguments = arguments  # type: ignore[attr-defined]  # Keeps the arrays alive.
         return call
@@ -72,7 +77,7 @@ class Kernel:
                 path = _cache_folder() / xxhash.xxh3_128_hexdigest(f"{self._name}{kinds}".encode())
                 code = _read_cached(path)
                 if code is None:
-                    code = _compiler()(self._function, arguments, _target_machine())
+                    code = _compiler()(self._function, arguments, _target_machine(), self._checked)
                     _write_cached(path, code)
                 self._entries[kinds] = _link(code)
             return self._entries[kinds]

@@ -10,7 +10,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from fmstream.kernels.runtime import simd
+from fmstream.kernels.runtime import checked_pointers, simd
+from fmstream.kernels.runtime.checked_pointers import ADDRESS, CheckedPointer
 
 FLOAT, INT, BYTES = ir.FloatType(), ir.IntType(32), ir.IntType(8).as_pointer()
 FUSE = ("contract",)  # Multiply-add in one instruction.
@@ -42,11 +43,26 @@ class Call:
     def cast(self, index: int, kind: Any) -> Any:
         return self.context.cast(self.builder, self.values[index], self.kinds[index], kind)
 
-    def address(self, pointee: Any = None, part: int = 0) -> Any:
+    @property
+    def is_checked(self) -> bool:
+        return isinstance(self.kinds[0], CheckedPointer)
+
+    def unchecked_address(self, part: int = 0) -> Any:
         """The address of `arguments[0][arguments[1]]`, or of a later part of a vector there."""
+        base = self.values[0]
+        if self.is_checked:
+            base = self.builder.extract_value(base, ADDRESS)
         at = self.builder.add(self.cast(1, types.int64), ir.IntType(64)(part * PART))
-        address = self.builder.gep(self.values[0], [at])
-        return self.builder.bitcast(address, pointee.as_pointer()) if pointee else address
+        return self.builder.gep(base, [at])
+
+    def address(self, pointee: Any = None, part: int = 0, waits: bool = False) -> Any:
+        """That address, to read or write a `pointee` there. All accesses come through here."""
+        address = self.unchecked_address(part)
+        pointee = pointee or self.context.get_data_type(self.kinds[0].dtype)
+        if self.is_checked:
+            size = self.context.get_abi_sizeof(pointee)
+            checked_pointers.check(self.builder, self.values[0], address, size, waits)
+        return self.builder.bitcast(address, pointee.as_pointer())
 
     def spread(self, scalar: Any) -> Any:
         lanes = self.result.element.count
@@ -160,8 +176,26 @@ def _sqrt(call: Call) -> Parts:
     return [call.external(f"llvm.sqrt.v{p.type.count}f32", p.type, p) for p in call.parts(0)]
 
 
+def _advance(call: Call) -> Any:
+    """A pointer may lie outside its array, so long as nothing there is read or written."""
+    if call.is_checked:
+        return call.builder.insert_value(call.values[0], call.unchecked_address(), ADDRESS)
+    return call.unchecked_address()
+
+
+def _get_item(*use: Any) -> Any:
+    call = Call(*use)
+    return call.context.unpack_value(call.builder, call.kinds[0].dtype, call.address())
+
+
+def _set_item(*use: Any) -> None:
+    call = Call(*use)
+    item = call.kinds[0].dtype
+    call.context.pack_value(call.builder, item, call.cast(2, item), call.address())
+
+
 def _prefetch(call: Call) -> None:
-    address = call.builder.bitcast(call.address(), BYTES)
+    address = call.builder.bitcast(call.unchecked_address(), BYTES)
     call.external("llvm.prefetch.p0", ir.VoidType(), address, INT(0), INT(3), INT(1))
 
 
@@ -205,6 +239,8 @@ def register() -> None:
     register_model(VectorType)(
         lambda manager, kind: models.PrimitiveModel(manager, kind, kind.stored_as)
     )
+    lower_builtin(operator.getitem, CheckedPointer, types.Integer)(_get_item)
+    lower_builtin(operator.setitem, CheckedPointer, types.Integer, types.Any)(_set_item)
     _define(simd.load, lambda source, at, lanes: _sized(lanes), _load)
     _define(simd.store, lambda target, at, vector: types.none, _store)
     _define(simd.splat, lambda value, lanes: _sized(lanes), lambda call: call.parts(0))
@@ -222,7 +258,7 @@ def register() -> None:
     _define(simd.between, lambda vector, start, stop: vector, _between)
     _define(simd.total, lambda vector: types.float32, _total)
     _define(simd.sqrt, lambda vector: vector, _sqrt)
-    _define(simd.advance, lambda pointer, items: pointer, Call.address)
+    _define(simd.advance, lambda pointer, items: pointer, _advance)
     _define(
         simd.load_word,
         lambda source, at: types.uint32,
@@ -243,7 +279,7 @@ def register() -> None:
     _define(
         simd.observe,
         lambda counters, at: types.int64,
-        lambda call: call.builder.load_atomic(call.address(), "acquire", 8),
+        lambda call: call.builder.load_atomic(call.address(waits=True), "acquire", 8),
     )
     _define(simd.yield_cpu, lambda: types.none, _yield_cpu)
     operands = [(VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)]

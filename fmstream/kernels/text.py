@@ -16,13 +16,19 @@ FILLED, BLANK, STRAY_QUOTE, UNFINISHED = range(4)
 
 
 @kernel
-def count_marks(text: Pointer, size: int, newline: int, counts: Pointer) -> int:
-    """Count newlines, quotes, and quotes after a space. Byte-wide sums keep this vectorised."""
-    counts[0], counts[1] = text[0] == newline, text[0] == QUOTE
+def count_marks(text: Pointer, size: int, counts: Pointer) -> int:
+    """Count line ends, quotes, and quotes after a space. Byte-wide sums keep this vectorised.
+
+    As for Arrow, a line ends in LF, CR or CR LF, and one text may mix them.
+    """
+    if size == 0:
+        return 0
+    counts[0], counts[1] = text[0] == NEWLINE or text[0] == RETURN, text[0] == QUOTE
     for start in range(1, size, 192):
         lines, quotes, padded = u8(0), u8(0), u8(0)
         for at in range(start, min(start + 192, size)):
-            lines = u8(lines + u8(text[at] == u8(newline)))
+            ends = (text[at] == RETURN) | ((text[at] == NEWLINE) & (text[at - 1] != RETURN))
+            lines = u8(lines + u8(ends))
             quotes = u8(quotes + u8(text[at] == QUOTE))
             padded = u8(padded + u8((text[at] == QUOTE) & (text[at - 1] == SPACE)))
         counts[0] += lines
@@ -32,10 +38,11 @@ def count_marks(text: Pointer, size: int, newline: int, counts: Pointer) -> int:
 
 
 @kernel
-def find_rows(text: Pointer, size: int, separator: int, newline: int, rows: Pointer) -> int:
-    """Describe each row of a text that ends in a newline, and return how many there are.
+def find_rows(text: Pointer, size: int, separator: int, rows: Pointer) -> int:
+    """Describe each row of a text of whole lines, and return how many there are.
 
     A quote that follows padding is moved to the start of its cell, where Arrow expects it.
+    A CR that ends a row becomes LF, so that it cannot pair up with an LF when rows are dropped.
     """
     count, line, first_line, cells, cell_start = 0, 0, 0, 1, 0
     kind, quoted, fresh, opened_on = BLANK, False, True, 0
@@ -43,7 +50,8 @@ def find_rows(text: Pointer, size: int, separator: int, newline: int, rows: Poin
     while at < size:
         byte = text[at]
         at += 1
-        line += byte == newline
+        ends = byte == NEWLINE or (byte == RETURN and (at == size or text[at] != NEWLINE))
+        line += ends
         if quoted:
             if byte == QUOTE and text[at] == QUOTE:
                 at += 1
@@ -55,7 +63,8 @@ def find_rows(text: Pointer, size: int, separator: int, newline: int, rows: Poin
             kind = FILLED if kind == BLANK else kind
         elif byte == separator:
             cells, cell_start, fresh = cells + 1, at, True
-        elif byte == newline:
+        elif ends:
+            text[at - 1] = NEWLINE
             facts = count * ROW_FACTS
             rows[facts + END], rows[facts + LINE] = at, first_line
             rows[facts + CELLS], rows[facts + KIND] = cells, kind

@@ -4,7 +4,7 @@ import bisect
 import functools
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,12 +45,22 @@ def invalid_rows(array: pa.Array, attempt: Callable[[pa.Array], object]) -> list
     return []
 
 
-@dataclass
+def check_lengths(columns: Mapping[str, pa.Array], rows: int, place: str) -> None:
+    """Kernels write a code for each cell into room for `rows`."""
+    for key, column in columns.items():
+        if len(column) != rows:
+            raise DataError(f"{place}: column '{key}' has {len(column):,} cells for {rows:,} rows.")
+
+
+@dataclass(frozen=True)
 class Batch:
     columns: dict[str, pa.Array]  # By key.
     rows: int
     locate: Callable[[int], str]  # Names a row's place, for messages.
     faults: dict[int, str] = field(default_factory=dict)  # Unreadable rows; their cells are null.
+
+    def __post_init__(self) -> None:
+        check_lengths(self.columns, self.rows, "A batch")
 
     def take(self, rows: NDArray[Any]) -> "Batch":
         """These rows, which must be in rising order."""

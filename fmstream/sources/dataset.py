@@ -99,14 +99,15 @@ class Dataset:
         def finished(load: Load) -> Batch:
             with blaming(reader.name):
                 batch = load()
-            if own != keys:
-                batch.columns = {
-                    key: batch.columns[key]
-                    if key in own
-                    else pa.repeat(piece.partition[key], batch.rows)
-                    for key in keys
-                }
-            return batch
+            if own == keys:
+                return batch
+            columns = {
+                key: batch.columns[key]
+                if key in own
+                else pa.repeat(piece.partition[key], batch.rows)
+                for key in keys
+            }
+            return dataclasses.replace(batch, columns=columns)
 
         with blaming(reader.name):
             for load in read(reader, own):

@@ -1,5 +1,6 @@
 """CSV and its relatives. Every cell is read as text, since inference corrupts ids."""
 
+import codecs
 import contextlib
 from collections.abc import Sequence
 
@@ -9,22 +10,25 @@ import pyarrow.csv as pcsv
 from numpy.typing import NDArray
 
 from fmstream.kernels.text import BLANK, CELLS, END, FILLED, KIND, LINE, UNFINISHED
-from fmstream.sources.batch import Batch, Request, invalid_rows, key_of
+from fmstream.sources.batch import Batch, Request, check_lengths, invalid_rows, key_of
 from fmstream.sources.dialect import NOT_TEXT, describe_rows, sniff
 from fmstream.sources.lines import Bytes, Chunk, LineReader
 from fmstream.sources.listing import DataFile
 
 PARSED_AT_ONCE = 1 << 19  # Bytes. Arrow converts a block column by column, so it should be cached.
+_MARK = np.frombuffer(codecs.BOM_UTF8, np.uint8)
 
 
 class DelimitedReader(LineReader):
+    line_ends = b"\n\r"
+
     @staticmethod
     def recognises(file: DataFile, head: bytes) -> bool:
         return True
 
     def __init__(self, file: DataFile, head: bytes, request: Request) -> None:
         dialect = sniff(file.name, head, request)
-        self.newline, self._separator = dialect.newline, dialect.separator
+        self._separator = dialect.separator
         super().__init__(file, head, request.reading.encoding, dialect.skip)
         # A column with no name is a spreadsheet's margin or a data frame's index.
         self.names, self.headerless = list(filter(None, dialect.names)), dialect.headerless
@@ -33,7 +37,7 @@ class DelimitedReader(LineReader):
         self._label = label if label in self._keys else None
 
     def _describe(self, chunk: Chunk) -> NDArray[np.int64]:
-        return describe_rows(chunk.text, chunk.lines, self._separator, self.newline)
+        return describe_rows(chunk.text, chunk.lines, self._separator)
 
     def whole_rows(self, chunk: Chunk) -> int:
         if chunk.plain_quotes:
@@ -42,8 +46,6 @@ class DelimitedReader(LineReader):
         return int(rows[rows[:, KIND] != UNFINISHED, END].max(initial=0))
 
     def _read(self, text: Bytes, keys: Sequence[str], longest: int) -> dict[str, pa.Array]:
-        if not len(text):
-            return {key: pa.array([], pa.string()) for key in keys}
         table = pcsv.read_csv(
             pa.BufferReader(pa.py_buffer(text)),
             pcsv.ReadOptions(
@@ -90,7 +92,12 @@ class DelimitedReader(LineReader):
         readable = is_row.copy()
         readable[list(faults)] = False
         text = chunk.text if readable.all() else chunk.text[np.repeat(readable, sizes)]
-        columns = self._read(text, keys, len(text))
+        columns = {key: pa.array([], pa.string()) for key in keys}
+        if len(text):
+            # Arrow drops one byte-order mark. It gets its own, so that it sees the same rows.
+            text = np.concatenate([_MARK, text])
+            columns = self._read(text, keys, len(text))
+        check_lengths(columns, int(readable.sum()), f"{self.name}, line {chunk.first_line}")
         if faults:
             places = pa.array((np.cumsum(readable) - 1)[is_row], mask=~readable[is_row])
             columns = {key: column.take(places) for key, column in columns.items()}

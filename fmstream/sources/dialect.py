@@ -15,40 +15,37 @@ from fmstream.kernels.text import (
     CELLS,
     END,
     KIND,
-    NEWLINE,
-    RETURN,
     ROW_FACTS,
     UNFINISHED,
     find_rows,
 )
 from fmstream.sources.batch import Request, key_of
+from fmstream.sources.lines import count_lines
 
 SEPARATORS = b"\t;|,"  # On a tie the comma loses: it also marks decimals and joins tags.
 NOT_TEXT = "not UTF-8 text. Name the encoding with --encoding, such as cp1252 or utf-16."
 LOOKED_AT = 60  # Rows, of which a title may take all but a few.
+_FIRST_LINES = re.compile(rb"(?:[^\r\n]*+(?:\r\n?|\n)?){%d}" % LOOKED_AT)
 
 
 class Dialect(NamedTuple):
     separator: int
-    newline: int
     names: list[str]
     skip: int  # Bytes before the first row.
     headerless: bool
 
 
-def describe_rows(
-    text: NDArray[np.uint8], lines: int, separator: int, newline: int
-) -> NDArray[np.int64]:
+def describe_rows(text: NDArray[np.uint8], lines: int, separator: int) -> NDArray[np.int64]:
     rows = np.zeros((lines + 1, ROW_FACTS), np.int64)
-    return rows[: find_rows(text, len(text), separator, newline, rows)]
+    return rows[: find_rows(text, len(text), separator, rows)]
 
 
 class _Head:
     """The first rows, as one separator would split them."""
 
-    def __init__(self, text: bytes, separator: int, newline: int) -> None:
+    def __init__(self, text: bytes, separator: int) -> None:
         self.separator, self._text = separator, np.frombuffer(bytearray(text), np.uint8)
-        self.rows = describe_rows(self._text, text.count(newline), separator, newline)
+        self.rows = describe_rows(self._text, count_lines(text), separator)
         self.filled = np.flatnonzero(~np.isin(self.rows[:, KIND], (BLANK, UNFINISHED))).tolist()
         widths = Counter(self.rows[self.filled, CELLS].tolist())
         self.width: int = max(widths, key=lambda n: (n > 1, widths[n], n), default=1)
@@ -86,12 +83,12 @@ def sniff(name: str, head: bytes, request: Request) -> Dialect:
     mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     if b"\0" in head[:4096]:
         raise DataError(f"{name} has NUL bytes, so it is {NOT_TEXT} Save a spreadsheet as CSV.")
-    newline = RETURN if head.count(RETURN, 0, 1 << 16) > 2 * head.count(NEWLINE) else NEWLINE
-    lines = head[mark:].split(bytes([newline]), LOOKED_AT)[:LOOKED_AT]
-    text = bytes([newline]).join([*lines, b""])
+    text = next(_FIRST_LINES.finditer(head, mark))[0]
+    if not text.endswith((b"\r", b"\n")):
+        text += b"\n"
     given = reading.separator and re.sub(r"^(tab|\\t)$", "\t", reading.separator).encode()
     present = [separator for separator in SEPARATORS if separator in text]
-    heads = [_Head(text, separator, newline) for separator in given or present or b","]
+    heads = [_Head(text, separator) for separator in given or present or b","]
     known = set(map(key_of, request.known))
     unnamed = reading.no_header or bool(reading.columns)
     headers = [head.header(known) for head in heads]
@@ -112,7 +109,7 @@ def sniff(name: str, head: bytes, request: Request) -> Dialect:
             *map(key_of, names)
         ]
         skip = rows.start(header + 1) if repeated and header is not None else 0
-        return Dialect(rows.separator, newline, names, mark + skip, True)
+        return Dialect(rows.separator, names, mark + skip, True)
     if header is None:
         full = (row for row in rows.filled if 2 * sum(map(bool, rows.cells(row))) > rows.width)
         header = next(full, rows.filled[0])
@@ -120,9 +117,7 @@ def sniff(name: str, head: bytes, request: Request) -> Dialect:
         rows.line(header).decode()
     except UnicodeDecodeError:
         raise DataError(f"{name}: the header is {NOT_TEXT}") from None
-    return Dialect(
-        rows.separator, newline, rows.cells(header), mark + rows.start(header + 1), False
-    )
+    return Dialect(rows.separator, rows.cells(header), mark + rows.start(header + 1), False)
 
 
 def _given_names(name: str, width: int, request: Request) -> list[str]:

@@ -1,6 +1,7 @@
 """Text files as UTF-8 chunks of whole rows, which threads then parse independently."""
 
 import codecs
+import dataclasses
 import functools
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fmstream.errors import DataError
-from fmstream.kernels.text import NEWLINE, count_marks
+from fmstream.kernels.text import NEWLINE, RETURN, count_marks
 from fmstream.sources.batch import Batch, Load, Reader
 from fmstream.sources.listing import DataFile
 
@@ -25,7 +26,7 @@ Bytes = NDArray[np.uint8]
 
 
 class Chunk(NamedTuple):
-    text: Bytes  # Ends in a newline.
+    text: Bytes  # Whole lines.
     first_line: int
     lines: int
     plain_quotes: bool  # They pair up, and none follows a space.
@@ -55,10 +56,22 @@ def read_head(file: DataFile, encoding: str) -> bytes:
     return bytes(head)
 
 
-def _last(text: Bytes, byte: int) -> int:
-    """One past the last place of a byte, or 0."""
+def _chunk(text: Bytes, first_line: int) -> Chunk:
+    counts = np.zeros(3, np.int64)
+    count_marks(text, len(text), counts)
+    return Chunk(text, first_line, int(counts[0]), counts[1] % 2 == 0 and counts[2] == 0)
+
+
+def count_lines(text: bytes) -> int:
+    return _chunk(np.frombuffer(text, np.uint8), 0).lines
+
+
+def _after_last(text: Bytes, line_ends: bytes) -> int:
+    """One past the last line end, or 0. A CR at the very end may be half of one."""
+    if len(text) and text[-1] == RETURN:
+        text = text[:-1]
     for start in (max(0, len(text) - 4096), 0):
-        if found := text[start:].tobytes().rfind(byte) + 1:
+        if found := max(map(text[start:].tobytes().rfind, line_ends)) + 1:
             return start + found
     return 0
 
@@ -66,13 +79,13 @@ def _last(text: Bytes, byte: int) -> int:
 class LineReader(Reader):
     """The streaming and sampling that all text formats share."""
 
-    newline = NEWLINE
+    line_ends = b"\n"  # The bytes after which a chunk may be cut.
 
     def __init__(self, file: DataFile, head: bytes, encoding: str, skip: int) -> None:
         """`skip` is the bytes before the first row."""
         self.name, self._file, self._encoding = file.name, file, encoding
-        self._skip, self._first_line = skip, head.count(self.newline, 0, skip) + 1
-        self._row_size = max(1, len(head) - skip) / max(1, head.count(self.newline, skip))
+        self._skip, self._first_line = skip, count_lines(head[:skip]) + 1
+        self._row_size = max(1, len(head) - skip) / max(1, count_lines(head[skip:]))
         whole = len(head) < HEAD
         self._body = head[skip:] if whole else None
         compressed = not whole and _codec(file) is not None
@@ -87,11 +100,6 @@ class LineReader(Reader):
         """How many bytes of the chunk are sure to be whole rows."""
         return len(chunk.text)
 
-    def _chunk(self, text: Bytes, first_line: int) -> Chunk:
-        counts = np.zeros(3, np.int64)
-        count_marks(text, len(text), self.newline, counts)
-        return Chunk(text, first_line, int(counts[0]), counts[1] % 2 == 0 and counts[2] == 0)
-
     def _chunks(self) -> Iterator[Chunk]:
         line, rest = self._first_line, np.frombuffer(self._body or b"", np.uint8)
         if self._body is None:
@@ -103,10 +111,10 @@ class LineReader(Reader):
                     if not (size := stream.readinto(text[len(rest) :])):
                         break
                     text = text[: len(rest) + size]
-                    if end := _last(text, self.newline):
-                        chunk = self._chunk(text[:end], line)
+                    if end := _after_last(text, self.line_ends):
+                        chunk = _chunk(text[:end], line)
                         if (whole := self.whole_rows(chunk)) < end and (end := whole):
-                            chunk = self._chunk(text[:end], line)
+                            chunk = _chunk(text[:end], line)
                     rest = text[end:]
                     if end:
                         line += chunk.lines
@@ -117,8 +125,8 @@ class LineReader(Reader):
                             f"{LONGEST_ROW >> 20} MB. Is a quote left open?"
                         )
         if len(rest):
-            ending = b"" if rest[-1] == self.newline else bytes([self.newline])
-            yield self._chunk(np.append(rest, np.frombuffer(ending, np.uint8)), line)
+            ending = b"" if rest[-1] == NEWLINE else b"\n"
+            yield _chunk(np.append(rest, np.frombuffer(ending, np.uint8)), line)
 
     def loads(self, keys: Sequence[str], parts: range | None = None) -> Iterator[Load]:
         for chunk in self._chunks():
@@ -139,16 +147,16 @@ class LineReader(Reader):
         def spot(place: float) -> Batch:
             start = self._skip + int(place * (self._size - self._skip - size))
             with self._file.open() as source:
-                found = source.read_at(size, start)
-            found = found[found.find(self.newline) + 1 : found.rfind(self.newline) + 1]
-            if found:
-                text = np.frombuffer(bytearray(found), np.uint8)
-                batch = self.parse(self._chunk(text, 0), keys)
+                _, *lines = source.read_at(size, start).splitlines(keepends=True) or [b""]
+            text = np.frombuffer(bytearray().join(lines), np.uint8)
+            if len(text := text[: _after_last(text, self.line_ends)]):
+                batch = self.parse(_chunk(text, 0), keys)
                 # Faults may only mean that the spot began inside a quoted cell.
                 if not batch.faults:
-                    batch.locate = lambda row: f"{self.name}, near byte {start}"
-                    return batch
-            return next(self.loads(keys))()
+                    near = f"{self.name}, near byte {start}"
+                    return dataclasses.replace(batch, locate=lambda row: near)
+            first = next(self.loads(keys), None)
+            return first() if first else Batch({}, 0, str)
 
         for place in places:
             yield functools.partial(spot, place)

@@ -1,6 +1,7 @@
 """libsvm and libffm text, as a column `label` and maps from index to value."""
 
 import codecs
+import dataclasses
 import re
 from collections.abc import Sequence
 
@@ -82,5 +83,4 @@ class SparseTextReader(LineReader):
             for name, offsets in zip(self.names[1:], starts, strict=True):
                 own = (array[offsets[0] : offsets[-1]] for array in grouped)
                 columns[name] = pa.MapArray.from_arrays(offsets - offsets[0], *own)
-        batch.columns = {key: columns[key] for key in keys}
-        return batch
+        return dataclasses.replace(batch, columns={key: columns[key] for key in keys})

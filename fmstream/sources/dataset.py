@@ -14,7 +14,8 @@ from fmstream.errors import DataError, nearest
 from fmstream.kernels.blocks import draw_uniform
 from fmstream.parallel import in_order
 from fmstream.sources.batch import Batch, Load, Reader, Request, key_of, merged
-from fmstream.sources.formats import blaming, open_reader
+from fmstream.sources.failures import resumed, retried
+from fmstream.sources.formats import open_reader
 from fmstream.sources.listing import DataFile
 from fmstream.sources.tables import TableReader
 
@@ -97,8 +98,7 @@ class Dataset:
         own = self.require(piece, reader, keys)
 
         def finished(load: Load) -> Batch:
-            with blaming(reader.name):
-                batch = load()
+            batch = retried(reader.name, load)
             if own == keys:
                 return batch
             columns = {
@@ -109,9 +109,8 @@ class Dataset:
             }
             return dataclasses.replace(batch, columns=columns)
 
-        with blaming(reader.name):
-            for load in read(reader, own):
-                yield functools.partial(finished, load)
+        for load in resumed(reader.name, lambda: read(reader, own)):
+            yield functools.partial(finished, load)
 
     def _every_load(self, piece: Piece, keys: Sequence[str]) -> Iterator[Load]:
         loads = self._loads(piece, keys, lambda reader, own: reader.loads(own, piece.parts))

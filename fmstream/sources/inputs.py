@@ -19,7 +19,7 @@ from fmstream.files import needing_room
 from fmstream.progress import log
 from fmstream.sources.batch import Request
 from fmstream.sources.dataset import Dataset, Piece
-from fmstream.sources.formats import blaming
+from fmstream.sources.failures import blaming
 from fmstream.sources.listing import DataFile, list_files, select
 from fmstream.sources.parquet import ParquetReader
 

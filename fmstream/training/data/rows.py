@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fmstream.errors import DiskFullError
+from fmstream.errors import DiskFullError, ReadError
 from fmstream.features.schema import Schema
 from fmstream.files import needing_room
 from fmstream.kernels.blocks import HEADER, Block
@@ -89,13 +89,27 @@ class Rows:
                 self._whole = self.spill.read(np.array([0]), np.array([self.count]))
             else:
                 self._whole = Block.join(
-                    [Block.of(np.empty((0, self._width), np.uint32)), *self._source()]
+                    [Block.of(np.empty((0, self._width), np.uint32)), *self._read_again()]
                 )
         return self._whole
 
+    def _read_again(self) -> Iterator[Block]:
+        """The source's rows, which must be as many as `fill` counted."""
+        seen = 0
+        for block in self._source():
+            seen += block.rows
+            if seen > self.count:
+                break
+            yield block
+        if seen != self.count:
+            raise ReadError(
+                f"An input has changed: it no longer gives the {self.count:,} rows that the run "
+                "began with. With no spill, inputs are read in every epoch."
+            )
+
     def _recut(self, rows: int) -> Iterable[Block]:
         waiting: list[Block] = []
-        for block in self._source():
+        for block in self._read_again():
             waiting.append(block)
             while sum(part.rows for part in waiting) >= rows:
                 joined = Block.join(waiting)

@@ -10,13 +10,23 @@ from numpy.typing import NDArray
 
 from fmstream.errors import DamagedError
 from fmstream.features.cells import pooled
-from fmstream.kernels.blocks import ENTRY, Block
+from fmstream.kernels.blocks import ENTRY, ENTRY_COUNT, Block
 
-PARTS = ("records", "entries", "starts")
+PARTS = ("records", "entries", "starts", "sums")
+
+
+def _row_sums(block: Block) -> NDArray[np.uint32]:
+    """They wrap, and any one flipped bit changes them."""
+    sums = np.einsum("ij->i", block.records)
+    if len(block.entries):
+        running = np.zeros(len(block.entries) + 1, np.uint32)
+        np.cumsum(np.einsum("ij->i", block.entries), dtype=np.uint32, out=running[1:])
+        sums += np.diff(running[block.starts])
+    return sums
 
 
 class Spill:
-    """Three flat files: a block's records, its entries, and each row's first entry."""
+    """Flat files: records, entries, each row's first entry, and the sum of its words."""
 
     def __init__(self, folder: Path, width: int) -> None:
         self.folder, self.width, self.rows, self.entries = folder, width, 0, 0
@@ -36,7 +46,9 @@ class Spill:
             while piece := file.read(1 << 22):
                 self._digests[part].update(piece)
         if checksum == self.checksum:
-            records, entries, _ = (os.fstat(file.fileno()).st_size for file in self._files.values())
+            records, entries, *_ = (
+                os.fstat(file.fileno()).st_size for file in self._files.values()
+            )
             self.rows, self.entries = records // (4 * self.width), entries // (4 * ENTRY)
             return True
         for part, file in self._files.items():
@@ -47,6 +59,7 @@ class Spill:
     def append(self, block: Block, sparse: bool) -> None:
         starts = block.starts[:-1] if len(block.starts) else np.zeros(block.rows * sparse, np.int64)
         arrays: list[np.ndarray] = [block.records, block.entries, starts + self.entries]
+        arrays.append(_row_sums(block))
         for part, array in zip(PARTS, arrays, strict=True):
             content = array.reshape(-1).view(np.uint8).data
             self._digests[part].update(content)
@@ -76,10 +89,19 @@ class Spill:
     def read(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> Block:
         """The rows in these ranges."""
         records = self._gather("records", starts, stops, self.width)
-        if not self.entries:
-            return Block.of(records)
-        entries = self._gather("entries", self._entry_at(starts), self._entry_at(stops), ENTRY)
+        entries = np.empty((0, ENTRY), np.uint32)
+        if self.entries:
+            first, last = self._entry_at(starts), self._entry_at(stops)
+            self._require(((first >= 0) & (first <= last) & (last <= self.entries)).all())
+            self._require((last - first).sum() == records[:, ENTRY_COUNT].sum(dtype=np.int64))
+            entries = self._gather("entries", first, last, ENTRY)
+        found = int(records.sum(dtype=np.uint32)) + int(entries.sum(dtype=np.uint32))
+        self._require(found % 2**32 == self._gather("sums", starts, stops, 1).sum(dtype=np.uint32))
         return Block.of(records, entries)
+
+    def _require(self, sound: bool | np.bool_) -> None:
+        if not sound:
+            raise DamagedError(f"The spill in {self.folder} is damaged. Run again.")
 
     def close(self) -> None:
         for file in self._files.values():

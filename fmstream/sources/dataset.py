@@ -89,6 +89,8 @@ class Dataset:
                 wanted.append(key)
             elif key not in piece.partition:
                 raise DataError(_missing_column(reader, key))
+        if not reader.names:
+            raise DataError(f"{reader.name} has no named columns.")
         return wanted or [key_of(reader.names[0])]
 
     def _loads(

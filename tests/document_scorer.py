@@ -84,4 +84,9 @@ def predict(path, rows):
         for (f, a, x), (g, b, y) in itertools.combinations(found, 2):
             score += pair(f, a, g, b) * x * y
         score = spec["label_shift"] + spec["label_scale"] * score
-        yield 1 / (1 + math.exp(-score)) if spec["loss"] == "logistic" else score
+        if spec["loss"] == "logistic":
+            yield 1 / (1 + math.exp(-score))
+        elif spec["loss"] == "poisson":
+            yield math.exp(min(score, 40))
+        else:
+            yield score

@@ -71,7 +71,9 @@ class Reading:
     workers: int | None = option(None, "N", "Start a local Dask cluster of N workers.", 1, 1024)
     cluster: str | None = option(None, "ADDRESS", "Join a running Dask scheduler.")
 
-    given: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)  # By the user.
+    # The names that the user gave, and those of them that came as flags and not in a config.
+    given: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
+    flagged: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
 
     @classmethod
     def options(cls) -> list[dataclasses.Field[Any]]:
@@ -81,14 +83,14 @@ class Reading:
     def of(cls, config: str | os.PathLike[str] | None = None, **given: Any) -> Self:
         """Settings from a TOML file and from keywords, which win. None means not given."""
         known = {field.name: field for field in cls.options()}
-        values = {key: value for key, value in _read_toml(config).items() if key in known}
-        for key, value in given.items():
+        filed = {key: value for key, value in _read_toml(config).items() if key in known}
+        for key in given:
             if key not in known:
                 raise UsageError(f"Unknown setting '{key}'.{nearest(key, known)}")
-            if value is not None:
-                values[key] = value
+        flags = {key: value for key, value in given.items() if value is not None}
+        values = _not_ruled_out(filed, flags) | flags
         checked = {key: _checked(known[key], value) for key, value in values.items()}
-        return cls(**checked, given=frozenset(checked))
+        return cls(**checked, given=frozenset(checked), flagged=frozenset(flags))
 
     def over(self, earlier: Mapping[str, Any]) -> Self:
         """These settings, with an earlier run's wherever none is given."""
@@ -97,10 +99,8 @@ class Reading:
             for field in self.options()
             if field.name in earlier.keys() - self.given and earlier[field.name] is not None
         }
-        for one, other in EITHER_OR:
-            if one in self.given and getattr(self, one):
-                kept.pop(other, None)
-        return dataclasses.replace(self, **kept)
+        given = {name: getattr(self, name) for name in self.given}
+        return dataclasses.replace(self, **_not_ruled_out(kept, given))
 
     def kept_by(self, keeper: Literal["model", "command"]) -> dict[str, Any]:
         """The settings that a later run keeps, where they are not the defaults."""
@@ -237,6 +237,11 @@ def to_toml(values: Mapping[str, Any]) -> str:
         f"{key.replace('_', '-')} = {json.dumps(value, ensure_ascii=False)}\n"
         for key, value in values.items()
     ).replace("\x7f", "\\u007f")
+
+
+def _not_ruled_out(weaker: dict[str, Any], stronger: dict[str, Any]) -> dict[str, Any]:
+    ruled_out = {other for one, other in EITHER_OR if stronger.get(one)}
+    return {name: value for name, value in weaker.items() if name not in ruled_out}
 
 
 def _read_toml(path: str | os.PathLike[str] | None) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Left out means "as before". Given means that it takes effect, or is refused by name."""
 
+import shutil
 import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
 from days import publish, statuses, update
-from helpers import QUICK, StopAfter, clicks, model_bytes, weights_of, with_column, write
+from helpers import QUICK, ROOT, StopAfter, clicks, model_bytes, run, weights_of, with_column, write
 
 import fmstream
 from fmstream.errors import StoppedError, UsageError
@@ -138,6 +139,8 @@ def test_train_leaves_the_users_files_in_its_folder(monkeypatch):
         fmstream.train(TABLE, "proj", config="proj/config.toml", epochs=epochs)
         assert {name: Path("proj", name).read_text() for name in theirs} == theirs
         assert f"epochs = {epochs}" in Path("proj/fmstream-config.toml").read_text()
+    shown = run("train", write("rows.csv", TABLE), "--config", "proj/config.toml", "--out", "proj")
+    assert "in fmstream-config.toml there" in shown.stdout
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "checkpoint.safetensors", "run.json"])
@@ -146,3 +149,49 @@ def test_train_refuses_to_replace_a_file_that_is_not_its_own(name):
     with pytest.raises(UsageError, match=f"{name} was not written by fmstream"):
         fmstream.train(TABLE, "proj", restart=True, **QUICK)
     assert Path("proj", name).read_text() == '{"mine": true}'
+
+
+def test_room_to_grow_is_refused_once_the_table_is_sized(model_folder):
+    with pytest.raises(UsageError, match="--room-to-grow"):
+        fmstream.train(TABLE, warm_start=model_folder, room_to_grow=True)
+
+
+def test_a_released_store_takes_the_flags_that_may_have_made_it():
+    for name in ("store", "log"):
+        shutil.copytree(ROOT / "tests/released/0.1.0" / name, name, symlinks=True)
+    report = fmstream.update("log", "store", tune_budget=4, room_to_grow=True)
+    assert report["verdict"] == "published"
+
+
+def test_an_empty_name_ends_a_parents_weights():
+    fmstream.train(WEIGHTED, "first", **QUICK, weight="w")
+    model = fmstream.train(TABLE, "second", warm_start="first", weight="")
+    assert model.evaluate(WEIGHTED)["mean_label"] == pytest.approx(CLICKED.mean())
+    assert fmstream.train(TABLE, config="second/config.toml").columns == model.columns
+
+
+@pytest.mark.parametrize("name", ["learning_rate", "l2", "tune_budget"])
+def test_a_flag_that_a_recorded_config_leaves_nothing_to_do_is_refused(name):
+    fmstream.train(TABLE, "first", label="click", model="linear", tune_budget=0.1)
+    with pytest.raises(UsageError, match="--" + name.replace("_", "-")):
+        fmstream.train(TABLE, config="first/config.toml", **{name: 3})
+
+
+def test_valid_wins_over_a_recorded_holdout():
+    fmstream.train(TABLE, "first", **QUICK | {"holdout": 0.3})
+    model = fmstream.train(TABLE, config="first/config.toml", valid=clicks(700, 1))
+    assert model.summary["validation"]["rows"] == 700
+
+
+def test_a_warm_starts_config_has_its_parents_features():
+    fmstream.train(WEIGHTED, "first", **QUICK, ignore="w", cross=["site:ad", "ad:price"])
+    wider = with_column(WEIGHTED, "note", CLICKED)
+    second = fmstream.train(wider, "second", warm_start="first", ignore="note", cross="site:ad")
+    assert fmstream.train(wider, config="second/config.toml").columns == second.columns
+    assert len(tomllib.loads(Path("second/config.toml").read_text())["cross"]) == 2
+
+
+def test_train_refuses_to_replace_an_export(model_folder):
+    fmstream.load(model_folder).export("served/model.safetensors")
+    with pytest.raises(UsageError, match="is an export"):
+        fmstream.train(TABLE, "served", **QUICK)

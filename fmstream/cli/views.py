@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from fmstream.system import in_units
@@ -99,6 +100,8 @@ def _validation(report: Report) -> list[str]:
 
 
 def training(report: Report) -> str:
+    from fmstream.training.output_folder import config_path  # Not for `--help`: it imports NumPy.
+
     if not report["seconds"]:
         return f"{report['out']} already holds the model of these inputs and settings."
     hyperparameters = report["recipe"]
@@ -114,7 +117,7 @@ def training(report: Report) -> str:
         *_validation(report),
         f"Time: {times}.",
         f"Model: {report['out']} ({in_units(report['bytes'])}), from {report['rows']:,} rows. "
-        "Its settings are in config.toml there.",
+        f"Its settings are in {config_path(Path(report['out'])).name} there.",
     ])  # fmt: skip
 
 

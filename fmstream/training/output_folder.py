@@ -41,7 +41,7 @@ def _marked(config: str) -> str:
     return f"{CONFIG_MARK}{xxhash.xxh3_64_hexdigest(config.encode())}\n{config}"
 
 
-def _config_path(out: Path) -> Path:
+def config_path(out: Path) -> Path:
     for path in (out / name for name in CONFIG_FILES):
         if not path.exists():
             return path
@@ -66,7 +66,19 @@ def check_owned(out: Path) -> None:
                 f"{path} was not written by fmstream, or is damaged, and would be replaced. "
                 "Move it, or give another --out."
             )
-    _config_path(out)
+    if _is_export(out / MODEL_FILE):
+        raise UsageError(
+            f"{out / MODEL_FILE} is an export, and would be replaced. "
+            "Move it, or give another --out."
+        )
+    config_path(out)
+
+
+def _is_export(path: Path) -> bool:
+    with contextlib.suppress(DamagedError, FileNotFoundError):
+        file = TensorFile(path, verify=False)
+        return "counts" not in file and "state" not in file
+    return False
 
 
 def is_finished(out: Path, fingerprint: Fingerprint) -> bool:
@@ -78,7 +90,7 @@ def is_finished(out: Path, fingerprint: Fingerprint) -> bool:
 
 
 def mark_finished(out: Path, run: FinishedRun, config: str) -> None:
-    path = _config_path(out)
+    path = config_path(out)
     if path.name != CONFIG_FILES[0]:
         log.info(f"{out / CONFIG_FILES[0]} is left as it is. This run's settings are in {path}.")
     write_text(path, _marked(config))

@@ -17,7 +17,6 @@ from fmstream.sources.dataset import PERIOD
 from fmstream.state.parameters import Parameters
 from fmstream.state.record import Hyperparameters
 from fmstream.state.saved import SavedModel
-from fmstream.state.spec import ModelSpec
 from fmstream.training.consistency import AnySettings
 from fmstream.training.data.stats import DatasetStats
 from fmstream.training.hyperparameters import following
@@ -37,7 +36,7 @@ class Parent(Generic[AnySettings]):
         if kept is not None:
             own = {k: v for k, v in self._earlier.items() if k not in KEPT["command"]}
             self._earlier = own | kept
-        for flag, reason in _conflicts(model.spec, given, self._earlier):
+        for flag, reason in _conflicts(model, given, self._earlier):
             raise UsageError(f"{flag}, but {reason}. {remedy}")
         self.settings = given.over(self._earlier)
         self.spec = dataclasses.replace(model.spec, schema=_retargeted(model.spec.schema, given))
@@ -87,10 +86,11 @@ def _retargeted(schema: Schema, given: Settings) -> Schema:
     changes: dict[str, Any] = {}
     for name in ("weight", "views"):
         column = getattr(given, name)
-        if column and key_of(column) != key_of(getattr(target, name) or ""):
-            changes[name] = column
+        if column is not None and key_of(column) != key_of(getattr(target, name) or ""):
+            changes[name] = column or None  # An empty name says that there is no such column now.
             roles = [role for role in roles if role.role != name]
-            roles.append(Role(column, name, "named by you"))
+            if column:
+                roles.append(Role(column, name, "named by you"))
     if given.positive and given.positive != target.positive:
         changes |= {"positive": given.positive, "negative": None}
     if given.time and key_of(given.time) != key_of(target.time or ""):
@@ -105,20 +105,29 @@ def _retargeted(schema: Schema, given: Settings) -> Schema:
     )
 
 
-def _conflicts(spec: ModelSpec, given: Settings, earlier: dict[str, Any]) -> Iterator[Conflict]:
+def _conflicts(model: SavedModel, given: Settings, earlier: dict[str, Any]) -> Iterator[Conflict]:
+    spec = model.spec
     fixed = {"label": spec.schema.target.label, "model": spec.model, "loss": spec.loss}
     fixed |= {"rank": str(spec.rank), "bits": str(spec.bits)}
     for name in given.given & fixed.keys():
         if key_of(str(getattr(given, name))) != key_of(fixed[name]):
             yield f"{flag_of(name)} is {getattr(given, name)}", f"the model has {fixed[name]}"
-    if "tune_budget" in given.given and given.tune_budget != earlier.get("tune_budget", 1):
-        yield f"--tune-budget is {given.tune_budget:g}", "the model's rates are not searched again"
+    # Release 0.1.0 kept no settings, and the flags that made its stores are still given nightly.
+    if "settings" in model.file.about["training"]:
+        yield from _first_run_conflicts(given, earlier)
     yield from _role_conflicts(spec.schema, given, given.over(earlier))
     groups = (spec.groups, spec.meetings)
     if (given.group or given.meet) and interaction_groups(
         spec.schema, given.over(earlier)
     ) != groups:
         yield "--group or --meet is given", "the model's groups are others"
+
+
+def _first_run_conflicts(given: Settings, earlier: dict[str, Any]) -> Iterator[Conflict]:
+    if "tune_budget" in given.given and given.tune_budget != earlier.get("tune_budget", 1):
+        yield f"--tune-budget is {given.tune_budget:g}", "the model's rates are not searched again"
+    if given.room_to_grow and not earlier.get("room_to_grow"):
+        yield "--room-to-grow is given", "the model's table was sized without it"
 
 
 def _role_conflicts(schema: Schema, given: Settings, resolved: Settings) -> Iterator[Conflict]:

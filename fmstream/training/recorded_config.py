@@ -1,7 +1,11 @@
 """A run's settings and choices, as a file that is safe to give to --config with other data."""
 
+import fnmatch
+
 from fmstream.config import Settings, to_toml
 from fmstream.features.infer.planning import ROLE_SETTINGS
+from fmstream.features.schema import Schema
+from fmstream.sources.batch import key_of
 from fmstream.state.record import Hyperparameters
 from fmstream.state.spec import ModelSpec
 from fmstream.training.hyperparameters import searched_names
@@ -18,6 +22,11 @@ def config_text(spec: ModelSpec, settings: Settings, used: Hyperparameters | Non
         values[name] = [role.column for role in schema.roles if name in role.role.split(" + ")]
     sparse = [f for f in schema.fields if not f.is_cross and f.columns[0] in values["sparse"]]
     values["sparse"] = [":".join(field.columns) for field in sparse]
+    # From the model, since a warm start has its parent's whether or not they were named again.
+    values["ignore"] = _ignored(schema, settings)
+    column_of = {field.name: field.columns[0] for field in schema.fields}
+    crosses = [field.columns for field in schema.fields if field.is_cross]
+    values["cross"] = [":".join(column_of[part] for part in parts) for parts in crosses]
     values["time_format"] = schema.time_format
     if used:
         values |= {name: getattr(used, name) for name in searched_names(spec)}
@@ -25,3 +34,12 @@ def config_text(spec: ModelSpec, settings: Settings, used: Hyperparameters | Non
     values = {name: value for name, value in values.items() if value not in (None, [])}
     notes = to_toml({name: values.pop(name) for name in OF_ONE_RUN if name in values})
     return to_toml(values) + "".join(f"# This run had {line}\n" for line in notes.split("\n")[:-1])
+
+
+def _ignored(schema: Schema, settings: Settings) -> list[str]:
+    """The given patterns, which also hold for other data, and the ignored columns beyond them."""
+    covered = {key_of(name) for name in (*settings.ignore, *schema.columns)}
+    columns = {key_of(role.column): role.column for role in schema.roles if role.role == "ignored"}
+    for pattern in settings.ignore:
+        covered.update(fnmatch.filter(columns, key_of(pattern)))
+    return [*settings.ignore, *(name for key, name in columns.items() if key not in covered)]

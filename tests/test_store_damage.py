@@ -107,7 +107,9 @@ def test_any_changed_version_in_a_released_store_is_found_out(released):
     assert files() == before
 
 
-@pytest.mark.parametrize("change", [{"runs": [3]}, {"ledger": None}])
+@pytest.mark.parametrize(
+    "change", [{"versions": [{}]}, {"runs": [3]}, {"rejected": {"plan": 1}}, {"ledger": None}]
+)
 def test_a_record_of_another_shape_is_damage(released, change):
     LEDGER.write_text(json.dumps(json.loads(LEDGER.read_text()) | change))
     with pytest.raises(DamagedError, match=next(iter(change))):

@@ -6,7 +6,7 @@ from typing import Any
 from fmstream.errors import DamagedError, UsageError, nearest
 from fmstream.files import locked
 from fmstream.retraining.partitions import is_named
-from fmstream.retraining.store import Entry, Files, Quarantine, Store
+from fmstream.retraining.store import Entry, Files, Quarantine, Run, Store
 from fmstream.state.file import TensorFile
 
 
@@ -36,7 +36,7 @@ def roll_back(folder: Path, before: str | None) -> dict[str, Any]:
         store = Store.open(folder)
         store.check_current()
         first = _first_to_drop(store, before)
-        kept = [version for version in store.versions if version["version"] < first]
+        kept = [version for version in store.versions if version.version < first]
         if not kept:
             raise UsageError(
                 f"{folder} has no earlier version to go back to. Versions are pruned to "
@@ -57,6 +57,6 @@ def roll_back(folder: Path, before: str | None) -> dict[str, Any]:
         store.ledger = [entry for entry in store.ledger if entry.version < first]
         store.versions, store.rejected = kept, None
         names = list(dict.fromkeys(entry.name for entry in undone))
-        store.record("rolled back", version=store.live, learned=names)
+        store.record(Run(verdict="rolled back", version=store.live, learned=names))
         store.commit()
     return {"live": store.live, "unlearned": names, "replay": before is not None}

@@ -13,7 +13,7 @@ import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
 import xxhash
@@ -59,6 +59,63 @@ class Quarantine:
 
 
 @dataclass
+class Version:
+    """A published model that is still kept."""
+
+    version: int
+    published: float  # Seconds since 1970.
+    has_held_rows: bool
+
+
+class GateFigures(TypedDict):
+    rows: int
+    loss: float
+    live_loss: float
+    calibration: float | None
+    live_calibration: float | None
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+@dataclass(kw_only=True)
+class Run:
+    """A line of `history`."""
+
+    time: str = field(default_factory=_now)
+    verdict: str
+    version: int | None  # The one that the run made live.
+    rows: int = 0
+    learned: list[str]
+    gate: GateFigures | None = None
+    problems: list[str] = field(default_factory=list)
+
+
+class Outcome(TypedDict):
+    partition: str
+    status: str
+    reason: str
+    rows: int
+
+
+class RejectedReport(TypedDict):
+    partitions: list[Outcome]
+    gate: GateFigures
+    verdict: str
+    problems: list[str]
+    exit_code: int
+
+
+@dataclass
+class Rejection:
+    """A plan whose outcome the gate rejected, and the report to repeat until the plan changes."""
+
+    plan: list[str]
+    report: RejectedReport
+
+
+@dataclass
 class _Envelope:
     """What every store.json has, whatever its format."""
 
@@ -85,12 +142,12 @@ def _version_of(path: Path) -> int | None:
 @dataclass
 class Store:
     folder: Path
-    versions: list[dict[str, Any]] = field(default_factory=list)  # Kept ones; the last is live.
+    versions: list[Version] = field(default_factory=list)  # Kept ones; the last is live.
     last_version: int = 0  # Numbers are never used twice.
     ledger: list[Entry] = field(default_factory=list)
     aside: dict[str, Quarantine] = field(default_factory=dict)
-    runs: list[dict[str, Any]] = field(default_factory=list)
-    rejected: dict[str, Any] | None = None  # The last plan, if the gate rejected its outcome.
+    runs: list[Run] = field(default_factory=list)
+    rejected: Rejection | None = None  # Of the last run only.
     settings: dict[str, Any] = field(default_factory=dict)  # Those that the next run keeps.
 
     @staticmethod
@@ -125,7 +182,7 @@ class Store:
 
     @property
     def live(self) -> int | None:
-        return self.versions[-1]["version"] if self.versions else None
+        return self.versions[-1].version if self.versions else None
 
     def model_path(self, version: int) -> Path:
         return self.folder / "versions" / f"{version:06}.safetensors"
@@ -143,10 +200,7 @@ class Store:
         for entry in entries:
             self.aside.pop(entry.key, None)
 
-    def record(self, verdict: str, **facts: Any) -> None:
-        run: dict[str, Any]
-        run = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "verdict": verdict}
-        run |= {"version": None, "rows": 0, "learned": [], "gate": None, "problems": [], **facts}
+    def record(self, run: Run) -> None:
         self.runs = [*self.runs[1 - MOST_RUNS :], run]
 
     def commit(self) -> None:
@@ -163,11 +217,11 @@ class Store:
 
     def _check_records(self) -> None:
         """The versions, the runs and the ledger tell one story, which a changed number breaks."""
-        kept = [version["version"] for version in self.versions]
+        kept = [version.version for version in self.versions]
         lineage: list[int] = []  # The live version and its forebears, as far as the runs go back.
         published = [0]
         for run in self.runs:
-            if (number := run["version"]) is not None:
+            if (number := run.version) is not None:
                 lineage = [earlier for earlier in lineage if earlier < number] + [number]
                 published.append(number)
         has_every_run = len(self.runs) < MOST_RUNS
@@ -216,10 +270,10 @@ class Store:
             f"removed. Put back the latest {STORE_FILE}, or move that model out of the store."
         )
 
-    def files_of(self, version: dict[str, Any]) -> list[Path]:
-        paths = [self.model_path(version["version"])]
-        if version["has_held_rows"]:
-            paths.append(self.held_path(version["version"]))
+    def files_of(self, version: Version) -> list[Path]:
+        paths = [self.model_path(version.version)]
+        if version.has_held_rows:
+            paths.append(self.held_path(version.version))
         return paths
 
     def settle(self) -> None:
@@ -241,7 +295,7 @@ class Store:
                     spare.symlink_to(target)
                 spare.replace(link)
                 sync_folder(self.folder)
-        kept = {version["version"] for version in self.versions}
+        kept = {version.version for version in self.versions}
         for path, number in self._version_files().items():
             if number not in kept:
                 path.unlink()
@@ -251,7 +305,7 @@ class Store:
     def overview(self) -> dict[str, Any]:
         return {
             "live": self.live,
-            "versions": [version["version"] for version in self.versions],
-            "runs": self.runs,
+            "versions": [version.version for version in self.versions],
+            "runs": [dataclasses.asdict(run) for run in self.runs],
             "set_aside": {aside.name: aside.reason for aside in self.aside.values()},
         }

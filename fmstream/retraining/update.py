@@ -7,7 +7,7 @@ import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import xxhash
 
@@ -28,7 +28,7 @@ from fmstream.retraining.bootstrap import bootstrap
 from fmstream.retraining.candidate import Candidate, Journal
 from fmstream.retraining.ledger import Task, outcome, plan_update
 from fmstream.retraining.partitions import marks_of, partitions_of, seconds_of
-from fmstream.retraining.store import Store
+from fmstream.retraining.store import RejectedReport, Rejection, Run, Store
 from fmstream.sources.dataset import Dataset, Piece
 from fmstream.sources.inputs import Data, files_at, locations_of
 from fmstream.sources.listing import select
@@ -92,7 +92,7 @@ def update(
     if not store.live and not dry_run and not report["exit_code"]:
         causes = "; ".join(f"{other['partition']}: {other['reason']}" for other in others[:3])
         _alarm(report, f"The store has no model yet, as no partition is ready. {causes}")
-    if store.live and (age := time.time() - store.versions[-1]["published"]) > max_age:
+    if store.live and (age := time.time() - store.versions[-1].published) > max_age:
         hours, limit = f"{age / 3600:.1f} hours", settings.max_age
         _alarm(report, f"The live model is {hours} old, past --max-age {limit}.")
     return report | {"live": store.live}
@@ -149,8 +149,8 @@ def _run(
 ) -> Report:
     fingerprint = _fingerprint(store, tasks, settings)
     plan = [fingerprint.digest]
-    if store.rejected and store.rejected["plan"] == plan:
-        return dict(store.rejected["report"])
+    if store.rejected and store.rejected.plan == plan:
+        return dict(store.rejected.report)
     if parent:
         parent.model = SavedModel(parent.model.file.path)
     dataset = Dataset(
@@ -226,14 +226,17 @@ def _conclude(
     )
     store.aside |= journal.aside
     report |= {"verdict": verdict, "problems": problems, "exit_code": code}
-    store.rejected = {"plan": plan, "report": report} if reasons else None
+    store.rejected = Rejection(plan, cast(RejectedReport, report)) if reasons else None
     if learned or problems:
-        facts = {
-            "rows": sum(entry.rows for entry in learned),
-            "learned": [entry.name for entry in learned],
-        }
-        version = store.live if verdict == "published" else None
-        store.record(verdict, version=version, gate=report["gate"], problems=problems, **facts)
+        run = Run(
+            verdict=verdict,
+            version=store.live if verdict == "published" else None,
+            rows=sum(entry.rows for entry in learned),
+            learned=[entry.name for entry in learned],
+            gate=report["gate"],
+            problems=problems,
+        )
+        store.record(run)
     if journal.entries or problems:
         store.commit()
     return dict(report)

@@ -7,7 +7,7 @@ from fmstream.errors import DamagedError
 from fmstream.kernels.blocks import FIELD, HEADER, Block
 from fmstream.retraining.ageing import occupancy
 from fmstream.retraining.candidate import Candidate, Held
-from fmstream.retraining.store import Store
+from fmstream.retraining.store import Store, Version
 from fmstream.scoring.metrics import Metrics, Scored
 from fmstream.state import migration
 from fmstream.state.file import Tensor, TensorFile, write_tensors
@@ -18,7 +18,7 @@ from fmstream.training.sizing import table_notes
 
 
 def held_rows(store: Store, spec: ModelSpec) -> Held | None:
-    if not store.live or not store.versions[-1]["has_held_rows"]:
+    if not store.live or not store.versions[-1].has_held_rows:
         return None
     file = TensorFile(store.held_path(store.live))
     schema = spec.schema
@@ -57,7 +57,7 @@ def write(candidate: Candidate, parent: SavedModel | None) -> dict[str, Any]:
         day=journal.day,
     )
     parameters.save(store.model_path(version), {"training": training})
-    published = {"version": version, "published": time.time(), "has_held_rows": held is not None}
+    published = Version(version, time.time(), has_held_rows=held is not None)
     store.versions = [*store.versions, published][-candidate.settings.keep_versions :]
     store.last_version = version
     return fullness

@@ -60,6 +60,8 @@ def test_redirected_input_and_the_config_are_inputs_too(model_folder):
 def test_no_file_of_a_train_folder_or_store_is_replaced(model_folder, log, writer):
     shutil.copytree(model_folder, "run")
     shutil.copytree(ROOT / "tests/released/0.1.0/store", "store", symlinks=True)
+    for name in ("fmstream-config.toml", ".fmstream-best-1.safetensors"):
+        write(f"run/{name}", "")
     model, before = fmstream.load("run"), contents()
     for path in before:
         Path("link").symlink_to(path)

@@ -18,7 +18,9 @@ def test_the_planted_pair_matters_most(model_folder, log):
 @pytest.mark.parametrize("kind", ["fm", "linear", "poly2", "fwfm", "ffm"])
 def test_a_rows_contributions_add_up_under_their_real_names(kind):
     table = clicks(2000)
-    report = fmstream.train(table, model=kind, rank=None if kind in ("linear", "poly2") else 3, **QUICK).explain(table, row=5)
+    report = fmstream.train(
+        table, model=kind, rank=None if kind in ("linear", "poly2") else 3, **QUICK
+    ).explain(table, row=5)
     parts = report["contributions"]
     total = report["bias"] + sum(part["contribution"] for part in parts)
     assert total == pytest.approx(report["score"], abs=1e-5)

@@ -195,3 +195,27 @@ def test_train_refuses_to_replace_an_export(model_folder):
     fmstream.load(model_folder).export("served/model.safetensors")
     with pytest.raises(UsageError, match="is an export"):
         fmstream.train(TABLE, "served", **QUICK)
+
+
+@pytest.mark.parametrize("out", ["data", "data/model"])
+def test_an_output_among_the_data_is_not_read_as_data(out):
+    write("data/log.parquet", TABLE)
+    for epochs in (1, 2):
+        assert fmstream.train("data", out, **QUICK | {"epochs": epochs}).summary["rows"] == 6000
+
+
+def test_update_leaves_a_checkpoint_that_is_not_its_own():
+    publish(0)
+    with pytest.raises(StoppedError):
+        fmstream.train(TABLE, "store", progress=StopAfter(1), **QUICK)
+    with pytest.raises(UsageError, match="is not an update's"):
+        update()
+    assert Path("store/checkpoint.safetensors").exists()
+
+
+def test_a_live_store_takes_no_other_warm_start(model_folder):
+    for day in range(2):
+        publish(day)
+        assert update(warm_start=model_folder)["verdict"] == "published"
+    with pytest.raises(UsageError, match="--warm-start is other, but the store went on from"):
+        update(warm_start="other")

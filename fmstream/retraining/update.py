@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import os
 import shutil
 import time
 from collections.abc import Sequence
@@ -32,7 +33,7 @@ from fmstream.retraining.store import RejectedReport, Rejection, Run, Store
 from fmstream.sources.dataset import Dataset, Piece
 from fmstream.sources.inputs import Data, files_at, locations_of
 from fmstream.sources.listing import select
-from fmstream.state.file import TensorFile
+from fmstream.state.file import TensorFile, is_tensor_file
 from fmstream.state.parameters import Parameters
 from fmstream.state.saved import SavedModel
 from fmstream.training.checkpoints import CHECKPOINT_FILE, Fingerprint
@@ -63,6 +64,7 @@ def update(
     max_age = seconds_of(settings, "max_age") if settings.max_age else math.inf
     with contextlib.nullcontext() if dry_run else locked(folder):
         store = Store.open(folder)
+        _check_checkpoint(folder)
         if not dry_run:
             store.settle()
         parent = _parent_of(store, settings)
@@ -103,8 +105,35 @@ def _alarm(report: Report, problem: str) -> None:
     report["exit_code"] = report["exit_code"] or StaleError.exit_code
 
 
+def _origin(settings: UpdateSettings) -> str:
+    return os.path.abspath(settings.warm_start) if settings.warm_start else ""
+
+
+def _kept(store: Store, settings: UpdateSettings) -> dict[str, Any]:
+    """The store's own settings, and the model that its first run went on from, if that is known."""
+    kept: dict[str, Any] = to_stored(settings.kept_by("command"))
+    origin = store.settings.get("warm_start") if store.live else _origin(settings)
+    return kept if origin is None else kept | {"warm_start": origin}
+
+
+def _check_checkpoint(folder: Path) -> None:
+    """An update removes its checkpoint, so that must be its own."""
+    path = folder / CHECKPOINT_FILE
+    if path.exists() and path.stat().st_size:
+        with contextlib.suppress(DamagedError):
+            if not is_tensor_file(path) or "journal" not in TensorFile(path, False).about:
+                raise UsageError(f"{path} is not an update's. Move it, or give another --store.")
+
+
 def _parent_of(store: Store, given: UpdateSettings) -> Parent[UpdateSettings] | None:
     """Its checksum is verified only once there is something to learn."""
+    began_with = store.settings.get("warm_start")
+    if store.live and began_with is not None and _origin(given) not in ("", began_with):
+        origin = f"went on from {began_with}" if began_with else "began without one"
+        raise UsageError(
+            f"--warm-start is {given.warm_start}, but the store {origin}. "
+            "Only a store's first run can take it: give another --store."
+        )
     if store.live:
         return Parent(
             SavedModel(store.model_path(store.live), False), given, REBUILD, store.settings
@@ -115,7 +144,7 @@ def _parent_of(store: Store, given: UpdateSettings) -> Parent[UpdateSettings] | 
 
 
 def _keep_settings(store: Store, settings: UpdateSettings) -> None:
-    kept = to_stored(settings.kept_by("command"))
+    kept = _kept(store, settings)
     if store.live and kept != store.settings:
         store.settings, store.versions = kept, store.versions[-settings.keep_versions :]
         store.commit()
@@ -217,7 +246,7 @@ def _conclude(
         ]
     elif learned:
         verdict = "published"
-        store.settings = to_stored(candidate.settings.kept_by("command"))
+        store.settings = _kept(store, candidate.settings)
         with candidate.progress.phase("saving"):
             report["occupancy"] = versions.write(candidate, parent)
     rewritten = {task.partition.key for task in tasks if task.replaces}

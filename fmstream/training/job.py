@@ -106,6 +106,7 @@ def train(
         output_folder.check_owned(out)
         scratch = stack.enter_context(output_folder.scratch_folder(out, settings))
         dataset = stack.enter_context(open_data(data, request, scratch / "streams"))
+        dataset = output_folder.without_own_files(dataset, out)
         if settings.valid:
             unfiltered = dataclasses.replace(
                 request, reading=dataclasses.replace(settings, where=())

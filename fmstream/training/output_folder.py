@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from fmstream.errors import DamagedError, UsageError
 from fmstream.files import write_text
 from fmstream.progress import log
 from fmstream.records import to_stored
+from fmstream.sources.dataset import Dataset, Piece
+from fmstream.sources.listing import DataFile
 from fmstream.state.file import TensorFile, is_tensor_file
 from fmstream.state.saved import MODEL_FILE, STORE_FILE
 from fmstream.training.checkpoints import CHECKPOINT_FILE, Fingerprint
@@ -79,6 +82,19 @@ def _is_export(path: Path) -> bool:
         file = TensorFile(path, verify=False)
         return "counts" not in file and "state" not in file
     return False
+
+
+def without_own_files(dataset: Dataset, out: Path) -> Dataset:
+    """The output may lie in a folder of data, and is none of it."""
+    names = (MODEL_FILE, CHECKPOINT_FILE, RUN_FILE, *CONFIG_FILES)
+    own = {os.path.realpath(out / name) for name in names}
+
+    def is_own(piece: Piece) -> bool:
+        path = piece.source.path if isinstance(piece.source, DataFile) else ""
+        return path.endswith(names) and os.path.realpath(path) in own
+
+    pieces = [piece for piece in dataset.pieces if not is_own(piece)]
+    return dataset.with_pieces(pieces) if 0 < len(pieces) < len(dataset.pieces) else dataset
 
 
 def is_finished(out: Path, fingerprint: Fingerprint) -> bool:

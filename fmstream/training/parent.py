@@ -35,7 +35,7 @@ class Parent(Generic[AnySettings]):
         self.model, self._earlier = model, _settings_of(model)
         if kept is not None:
             own = {k: v for k, v in self._earlier.items() if k not in KEPT["command"]}
-            self._earlier = own | kept
+            self._earlier = own | {k: v for k, v in kept.items() if k in KEPT["command"]}
         for flag, reason in _conflicts(model, given, self._earlier):
             raise UsageError(f"{flag}, but {reason}. {remedy}")
         self.settings = given.over(self._earlier)

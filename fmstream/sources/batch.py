@@ -32,6 +32,22 @@ def rows_per_batch(rows: int, values: int, size: int) -> int:
     return max(1, min(limits))
 
 
+def decoded_size(array: pa.Array) -> int:
+    """About the bytes that the cells would take without dictionaries, which batches share."""
+    return int(array.nbytes + _growth(array))
+
+
+def _growth(array: pa.Array) -> float:
+    if isinstance(array, pa.DictionaryArray):
+        entries = array.dictionary
+        return float(entries.nbytes * (len(array) / max(len(entries), 1) - 1))
+    if isinstance(array, pa.StructArray):
+        return sum(map(_growth, array.flatten()))
+    if isinstance(array, pa.ListArray | pa.LargeListArray) and len(array):
+        return _growth(array.values[array.offsets[0].as_py() : array.offsets[-1].as_py()])
+    return 0
+
+
 def invalid_rows(array: pa.Array, attempt: Callable[[pa.Array], object]) -> list[int]:
     """The rows on which an Arrow function fails, found by halving, as Arrow does not say."""
     try:
@@ -61,6 +77,10 @@ class Batch:
 
     def __post_init__(self) -> None:
         check_lengths(self.columns, self.rows, "A batch")
+
+    @functools.cached_property
+    def size(self) -> int:
+        return sum(map(decoded_size, self.columns.values()))
 
     def take(self, rows: NDArray[Any]) -> "Batch":
         """These rows, which must be in rising order."""
@@ -127,9 +147,18 @@ class Reader(ABC):
 
     name: str
     names: list[str]  # The columns, as the file spells them.
-    rows: int  # May be an estimate.
     headerless = False
     parts = 1  # How many pieces can be read without reading the others.
+
+    @property
+    @abstractmethod
+    def rows(self) -> int:
+        """May be an estimate."""
+
+    def supplied(self, keys: Sequence[str]) -> list[str]:
+        """Those of these keys that can be read."""
+        own = set(map(key_of, self.names))
+        return [key for key in keys if key in own]
 
     @abstractmethod
     def loads(self, keys: Sequence[str], parts: range | None = None) -> Iterator[Load]:

@@ -13,22 +13,33 @@ import pyarrow as pa
 from fmstream.errors import DataError, nearest
 from fmstream.kernels.blocks import draw_uniform
 from fmstream.parallel import in_order
-from fmstream.sources.batch import Batch, Load, Reader, Request, key_of, merged
+from fmstream.sources.batch import (
+    BATCH_BYTES,
+    BATCH_VALUES,
+    Batch,
+    Load,
+    Reader,
+    Request,
+    key_of,
+    merged,
+)
 from fmstream.sources.failures import resumed, retried
 from fmstream.sources.formats import open_reader
 from fmstream.sources.listing import DataFile
 from fmstream.sources.tables import TableReader
 
 Result = TypeVar("Result")
-Job = Callable[[], list[Batch]]
+Job = Iterator[list[Batch]]  # Read as it is iterated, in helpings of bounded size.
 
-SMALL_FILE = 1 << 19  # Bytes. Such files are read whole, several to a job.
+SMALL_FILE = 1 << 19  # Bytes. Such files are opened by the jobs, several to each.
 JOB_BYTES, JOB_FILES = 2 << 20, 64
+JOB_ROWS, JOB_VALUES = 1 << 18, 2 * BATCH_VALUES  # The most that a job merges.
 BATCHES_IN_TURN = 64 << 20  # Bytes for each taker, from which whole batches come out even.
 SPOTS = 16
 PERIOD = "(partition date)"  # The key of the column that holds `DataFile.period`.
 WHOLE_SAMPLE_VALUES = 6_000_000  # Smaller data is sampled exactly, and so alike in every format.
 WHOLE_SAMPLE_BYTES = 100 << 20
+SAMPLE_BYTES, FEWEST_SAMPLED = 32 << 20, 100  # A sample of long rows has fewer of them.
 
 
 class Piece(NamedTuple):
@@ -83,13 +94,13 @@ class Dataset:
 
     def require(self, piece: Piece, reader: Reader, keys: Iterable[str]) -> list[str]:
         """The keys that the file itself must supply. Its path supplies the others."""
-        own, wanted = set(map(key_of, reader.names)), []
+        keys = list(keys)
+        wanted = reader.supplied(keys)
+        own = set(wanted)
         for key in keys:
-            if key in own:
-                wanted.append(key)
-            elif key not in piece.partition:
+            if key not in own and key not in piece.partition:
                 raise DataError(_missing_column(reader, key))
-        if not reader.names:
+        if not wanted and not reader.names:
             raise DataError(f"{reader.name} has no named columns.")
         return wanted or [key_of(reader.names[0])]
 
@@ -129,19 +140,18 @@ class Dataset:
         return (functools.partial(own_rows, load) for load in loads)
 
     def _jobs(self, keys: Sequence[str]) -> Iterator[Job]:
-        def read_whole(pieces: list[Piece]) -> list[Batch]:
-            return merged(load() for piece in pieces for load in self._every_load(piece, keys))
+        def several(pieces: list[Piece]) -> Job:
+            return _helpings(load for piece in pieces for load in self._every_load(piece, keys))
 
-        def read_one(load: Load) -> list[Batch]:
-            return [load()]
+        def one(load: Load) -> Job:
+            yield [load()]
 
         for small, run in itertools.groupby(self.pieces, is_small):
             if small:
-                yield from (functools.partial(read_whole, pieces) for pieces in packed(run))
+                yield from map(several, packed(run))
             else:
                 for piece in run:
-                    loads = self._every_load(piece, keys)
-                    yield from (functools.partial(read_one, load) for load in loads)
+                    yield from map(one, self._every_load(piece, keys))
 
     def check(self, keys: Sequence[str]) -> None:
         """Fail now rather than hours in. Small files cost as much to check as to read."""
@@ -153,12 +163,18 @@ class Dataset:
         """`work` of every batch that has rows, done on all threads and returned in order."""
         self.check(keys)
         lone = len(self.pieces) == 1 and self.pieces[0].size < SMALL_FILE
-        for results in in_order(
-            lambda job: [work(batch) for batch in job() if batch.rows],
-            self._jobs(list(keys)),
-            1 if lone else self.threads,
-        ):
+
+        def worked(batches: list[Batch]) -> list[Result]:
+            return [work(batch) for batch in batches if batch.rows]
+
+        def begun(job: Job) -> tuple[list[Result], Job]:
+            return worked(next(job, [])), job
+
+        for results, rest in in_order(begun, self._jobs(list(keys)), 1 if lone else self.threads):
             yield from results
+            if (second := next(rest, None)) is not None:
+                for later in in_order(worked, itertools.chain([second], rest), self.threads):
+                    yield from later
 
     def sample(self, keys: Sequence[str], rows: int) -> tuple[list[Batch], int]:
         """About `rows` rows from across the data, and the number of rows in it, maybe estimated."""
@@ -166,7 +182,9 @@ class Dataset:
         small = sum(piece.size for piece in self.pieces) <= WHOLE_SAMPLE_BYTES
         if small and total * len(keys) <= WHOLE_SAMPLE_VALUES and len(self.pieces) <= 16 * SPOTS:
             return _thinned(self.map(keys, lambda batch: batch), rows)
-        count = min(len(self.pieces), max(SPOTS, min(16 * SPOTS, rows * len(self.pieces) // total)))
+        count = min(
+            len(self.pieces), max(SPOTS, min(16 * SPOTS, rows * len(self.pieces) // max(total, 1)))
+        )
         spots = -(-SPOTS // count)
 
         def loads_of(number: int) -> Iterator[Load]:
@@ -196,6 +214,23 @@ def packed(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
         yield pack
 
 
+def _helpings(loads: Iterable[Load]) -> Job:
+    """Merge batches up to a size in memory, as their size on disk does not bound that."""
+    batches: list[Batch] = []
+    rows, size = 0, 0
+    for load in loads:
+        batch = load()
+        held = sum(column.get_total_buffer_size() for column in batch.columns.values())
+        rows, size = rows + batch.rows, size + held
+        full = rows > JOB_ROWS or rows * len(batch.columns) > JOB_VALUES or size > BATCH_BYTES
+        if batches and full:
+            yield merged(batches)
+            batches, rows, size = [], batch.rows, held
+        batches.append(batch)
+    if batches:
+        yield merged(batches)
+
+
 def _thinned(batches: Iterable[Batch], rows: int) -> tuple[list[Batch], int]:
     """The rows whose positions draw the least numbers, and how many rows there were."""
     kept: list[tuple[Batch, np.ndarray]] = []
@@ -204,16 +239,19 @@ def _thinned(batches: Iterable[Batch], rows: int) -> tuple[list[Batch], int]:
     def cut(slack: int) -> None:
         nonlocal ceiling
         drawn = np.concatenate([draws for _, draws in kept])
-        if len(drawn) > rows * slack:
-            ceiling = np.partition(drawn, rows)[rows]
-            kept[:] = [(b.take(np.flatnonzero(d < ceiling)), d[d < ceiling]) for b, d in kept]
+        size = sum(batch.size for batch, _ in kept)
+        most = min(rows, max(FEWEST_SAMPLED, SAMPLE_BYTES * len(drawn) // max(size, 1)))
+        if len(drawn) > most * slack:
+            ceiling = np.partition(drawn, most)[most]
+            for place, (batch, draws) in enumerate(kept):
+                kept[place] = batch.take(np.flatnonzero(draws < ceiling)), draws[draws < ceiling]
 
     for batch in batches:
         draws = np.empty(batch.rows, np.float32)
         draw_uniform(seen, batch.rows, 1, draws)
         seen += batch.rows
         kept.append((batch.take(np.flatnonzero(draws < ceiling)), draws[draws < ceiling]))
-        cut(slack=3)
+        cut(slack=2)
     if kept:
         cut(slack=1)
     return [batch for batch, _ in kept if batch.rows], seen

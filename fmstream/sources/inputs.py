@@ -1,6 +1,7 @@
 """Whatever a user passes as data, opened as a Dataset."""
 
 import contextlib
+import io
 import os
 import shutil
 import stat
@@ -26,7 +27,18 @@ from fmstream.sources.parquet import ParquetReader
 # A path, glob, URI or "-"; a list of them; a dict of columns; a list of row dicts; or an Arrow
 # table, a pandas or Polars frame, or anything else with `__arrow_c_stream__`.
 Data: TypeAlias = Any
-COPIED = -1  # The modification time of a stream's copy, which only its content identifies.
+
+
+class _Copy(io.BufferedWriter):
+    """A file that is hashed as it is written, so that it need not be read for that."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path, "w"))
+        self.hash = xxhash.xxh3_128()
+
+    def write(self, content: Any) -> int:
+        self.hash.update(content)
+        return super().write(content)
 
 
 @contextlib.contextmanager
@@ -40,9 +52,10 @@ def open_data(data: Data, request: Request, scratch: Path | None = None) -> Iter
             if scratch:
                 scratch.mkdir(parents=True, exist_ok=True)
             path = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch)), "copy")
-            with needing_room(path), path.open("wb") as file:
+            with needing_room(path), _Copy(path) as file:
                 yield file
-            files.append(DataFile(name, str(path.absolute()), path.stat().st_size, COPIED))
+            size, digest = path.stat().st_size, file.hash.hexdigest()
+            files.append(DataFile(name, str(path.absolute()), size, 0, digest=digest))
 
         files: list[DataFile] = []
         locations = locations_of(data)
@@ -139,18 +152,15 @@ def fingerprint(dataset: Dataset) -> dict[str, str]:
     """For each input, something that changes when it does."""
     prints = {}
     for number, source in enumerate(piece.source for piece in dataset.pieces):
-        digest = xxhash.xxh3_128()
         if not isinstance(source, DataFile):
+            digest = xxhash.xxh3_128()
             for records in source.to_batches(1 << 16):
                 digest.update(records.serialize())
                 for column in filter(lambda c: pa.types.is_dictionary(c.type), records.columns):
                     digest.update(pa.record_batch([column.dictionary], ["values"]).serialize())
             prints[f"table {source.column_names}"] = digest.hexdigest()
-        elif source.modified == COPIED:
-            with source.open() as file:
-                while part := file.read(1 << 20):
-                    digest.update(part)
-            prints[source.name] = digest.hexdigest()
+        elif source.digest:
+            prints[source.name] = source.digest
         else:
             again = f" (again, as input {number + 1})" if source.path in prints else ""
             prints[source.path + again] = f"{source.size} bytes, modified {source.modified}"

@@ -13,14 +13,16 @@ from numpy.typing import NDArray
 
 from fmstream.errors import DataError
 from fmstream.kernels.text import NEWLINE, RETURN, count_marks
-from fmstream.sources.batch import Batch, Load, Reader
+from fmstream.sources.batch import BATCH_ROWS, BATCH_VALUES, Batch, Load, Reader
+from fmstream.sources.failures import retried
 from fmstream.sources.listing import DataFile
 
 CHUNK = 6 << 20
+CHUNK_ROWS, CHUNK_CELLS = 4 * BATCH_ROWS, 4 * BATCH_VALUES  # Short rows grow when they are parsed.
 HEAD = 1 << 18
 LONGEST_ROW = 32 << 20
 CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
-USUAL_COMPRESSION = 4  # Only for estimates of the number of rows.
+MEASURED = 1 << 20  # Bytes of a compressed file, from which its compression is judged.
 
 Bytes = NDArray[np.uint8]
 
@@ -56,6 +58,27 @@ def read_head(file: DataFile, encoding: str) -> bytes:
     return bytes(head)
 
 
+def _decompressed_size(file: DataFile) -> int:
+    """Exact for a file that is small on disk, which may hold any amount."""
+    size = 0
+    with file.open() as source, pa.CompressedInputStream(source, _codec(file)) as stream:
+        while part := stream.read_buffer(HEAD).size:
+            size += part
+            if MEASURED <= source.tell() < file.size:
+                return int(size * file.size // source.tell())
+    return size
+
+
+def _row_size(text: bytes) -> float:
+    """The mean length of a line, less one so long that it would hide the others."""
+    size, lines = len(text), count_lines(text)
+    middle = size // 2
+    start, end = text.rfind(b"\n", 0, middle) + 1, text.find(b"\n", middle) + 1 or size
+    if start + size - end and end - start > middle and lines > 1:
+        size, lines = size - (end - start), lines - 1
+    return max(1.0, size / max(1, lines))
+
+
 def _chunk(text: Bytes, first_line: int) -> Chunk:
     counts = np.zeros(3, np.int64)
     count_marks(text, len(text), counts)
@@ -85,13 +108,27 @@ class LineReader(Reader):
         """`skip` is the bytes before the first row."""
         self.name, self._file, self._encoding = file.name, file, encoding
         self._skip, self._first_line = skip, count_lines(head[:skip]) + 1
-        self._row_size = max(1, len(head) - skip) / max(1, count_lines(head[skip:]))
+        self._row_size = _row_size(head[skip:])
         whole = len(head) < HEAD
         self._body = head[skip:] if whole else None
-        compressed = not whole and _codec(file) is not None
-        self._seekable = not compressed and codecs.lookup(encoding).name == "utf-8"
-        self._size = len(head) if whole else file.size * (USUAL_COMPRESSION if compressed else 1)
-        self.rows = round((self._size - skip) / self._row_size)
+        self._compressed = not whole and _codec(file) is not None
+        self._seekable = not self._compressed and codecs.lookup(encoding).name == "utf-8"
+
+    @functools.cached_property
+    def _size(self) -> int:
+        """Bytes of text. May be an estimate."""
+        if self._body is not None:
+            return self._skip + len(self._body)
+        if self._compressed:
+            return retried(self.name, lambda: _decompressed_size(self._file))
+        return self._file.size
+
+    @property
+    def rows(self) -> int:
+        return round((self._size - self._skip) / self._row_size)
+
+    def _chunk_size(self, columns: int) -> int:
+        return min(CHUNK, int(self._row_size * min(CHUNK_ROWS, CHUNK_CELLS // max(columns, 1))))
 
     @abstractmethod
     def parse(self, chunk: Chunk, keys: Sequence[str]) -> Batch: ...
@@ -100,13 +137,14 @@ class LineReader(Reader):
         """How many bytes of the chunk are sure to be whole rows."""
         return len(chunk.text)
 
-    def _chunks(self) -> Iterator[Chunk]:
+    def _chunks(self, step: int) -> Iterator[Chunk]:
         line, rest = self._first_line, np.frombuffer(self._body or b"", np.uint8)
         if self._body is None:
             with open_text(self._file, self._encoding) as stream:
                 stream.read(self._skip)
                 while True:
-                    text = np.frombuffer(pa.allocate_buffer(len(rest) + CHUNK), np.uint8)
+                    more = min(CHUNK, max(step, len(rest)))  # A long row takes longer steps.
+                    text = np.frombuffer(pa.allocate_buffer(len(rest) + more), np.uint8)
                     text[: len(rest)] = rest
                     if not (size := stream.readinto(text[len(rest) :])):
                         break
@@ -129,14 +167,15 @@ class LineReader(Reader):
             yield _chunk(np.append(rest, np.frombuffer(ending, np.uint8)), line)
 
     def loads(self, keys: Sequence[str], parts: range | None = None) -> Iterator[Load]:
-        for chunk in self._chunks():
+        for chunk in self._chunks(self._chunk_size(len(keys))):
             yield functools.partial(self.parse, chunk, keys)
 
     def spots(self, keys: Sequence[str], places: Sequence[float], rows: int) -> Iterator[Load]:
-        size = min(CHUNK, int(rows * self._row_size))
+        step = self._chunk_size(len(keys))
+        size = min(step, int(rows * self._row_size))
         if not self._seekable or self._size < 2 * size * len(places):
             # A lone stream is read to its end, and parsed here and there; one of many, only begun.
-            stride = max(1, self._size // CHUNK // len(places))
+            stride = max(1, self._size // step // len(places)) if len(places) > 1 else 1
             for number, load in enumerate(self.loads(keys)):
                 if number % stride == 0:
                     yield load

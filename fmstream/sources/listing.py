@@ -44,6 +44,7 @@ class DataFile:
     relative: str = ""  # The path below the folder that was listed, if one was.
     marked_complete: bool = False  # A _SUCCESS file lies beside it.
     filesystem: fs.FileSystem = field(default_factory=lambda: _LOCAL, compare=False)
+    digest: str = ""  # Of a stream's copy, which only its content identifies.
 
     @property
     def partition(self) -> dict[str, str]:

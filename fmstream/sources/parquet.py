@@ -8,7 +8,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fmstream.sources.batch import Batch, Load, Reader, Request, key_of, rows_per_batch
+from fmstream.sources.batch import (
+    Batch,
+    Load,
+    Reader,
+    Request,
+    decoded_size,
+    key_of,
+    rows_per_batch,
+)
 from fmstream.sources.listing import DataFile
 from fmstream.sources.tables import batch_of, flat_names
 
@@ -17,6 +25,7 @@ SMALL_FILE = 1 << 20
 SMALL_GROUP = 8192  # Rows below which looking at a group's encodings costs more than it saves.
 SMALL_DICTIONARY = 200_000  # Bytes. Arrow repeats the dictionary in every batch.
 FEWEST_SPOTS = 8
+FIRST_ROWS = 1024  # Read before it is known how much memory a row takes.
 
 
 class ParquetReader(Reader):
@@ -30,16 +39,18 @@ class ParquetReader(Reader):
         if file.size <= SMALL_FILE:
             self._source, self._threads = pa.BufferReader(self._source.read_buffer()), False
         self._plain = self._open()
-        self._footer = self._plain.metadata
+        self._footer, schema = self._plain.metadata, self._plain.schema_arrow
         self._top = {
-            name: field.name
-            for field in self._plain.schema_arrow
-            for name in flat_names(field.name, field.type)
+            name: field.name for field in schema for name in flat_names(field.name, field.type)
         }
         self.names, self.parts = list(self._top), self._footer.num_row_groups
         sizes = (self._footer.row_group(group).num_rows for group in range(self.parts))
         self._starts = [0, *itertools.accumulate(sizes)]
-        self.rows = self._starts[-1]
+        self._has_lists = any(map(pa.types.is_nested, schema.types))
+
+    @property
+    def rows(self) -> int:
+        return self._starts[-1]
 
     def _open(self, **options: Any) -> pq.ParquetFile:
         # Arrow's defaults hold whole column chunks in memory, skip checksums, and wrap INT96
@@ -61,10 +72,11 @@ class ParquetReader(Reader):
         """Choose a group's batch size, and the text columns to leave as dictionaries."""
         footer = self._footer.row_group(group)
         values, dictionaries, wanted = footer.num_rows * len(columns), [], set(columns)
-        if footer.num_rows >= SMALL_GROUP or footer.total_byte_size > SMALL_FILE:
+        large = footer.num_rows >= SMALL_GROUP or footer.total_byte_size > SMALL_FILE
+        if large or self._has_lists:
             for chunk in map(footer.column, range(footer.num_columns)):
                 values += chunk.num_values - footer.num_rows
-                if chunk.path_in_schema in wanted and _is_small_dictionary(chunk):
+                if large and chunk.path_in_schema in wanted and _is_small_dictionary(chunk):
                     dictionaries.append(chunk.path_in_schema)
         size = rows_per_batch(footer.num_rows, values, footer.total_byte_size)
         if not dictionaries:
@@ -73,7 +85,9 @@ class ParquetReader(Reader):
 
     def loads(self, keys: Sequence[str], parts: range | None = None) -> Iterator[Load]:
         columns, groups = self._columns(keys), range(self.parts) if parts is None else parts
-        row = self._starts[groups.start]
+        # The footer gives encoded sizes, and a text that repeats is encoded once. So each batch
+        # is also limited by the memory that the one before it took.
+        row, fitting = self._starts[groups.start], FIRST_ROWS
         while groups:
             file, size = self._plan(groups.start, columns)
             count = 1  # Small groups are read several at a time.
@@ -82,9 +96,12 @@ class ParquetReader(Reader):
                     break
                 count += 1
             chosen, groups = groups[:count], groups[count:]
-            for records in file.iter_batches(size, chosen, columns, use_threads=self._threads):
+            for records in file.iter_batches(min(size, fitting), chosen, columns, self._threads):
                 yield functools.partial(batch_of, records, keys, self.name, row)
                 row += records.num_rows
+                if row < self.rows:
+                    fitting = _fitting(records)
+                    file.reader.set_batch_size(min(size, fitting))  # Arrow reads it for each batch.
 
     def spots(self, keys: Sequence[str], places: Sequence[float], rows: int) -> Iterator[Load]:
         if self.parts < min(len(places), FEWEST_SPOTS):
@@ -96,12 +113,21 @@ class ParquetReader(Reader):
         def head_of(group: int) -> Batch:
             file = self._open(metadata=self._footer)
             most = min(size, self._plan(group, columns)[1])
-            records = next(file.iter_batches(most, [group], columns, use_threads=False))
-            return batch_of(records, keys, self.name, self._starts[group])
+            batches = file.iter_batches(min(most, FIRST_ROWS), [group], columns, use_threads=False)
+            head = [next(batches)]
+            if (more := min(most, _fitting(head[0])) - head[0].num_rows) > 0:
+                file.reader.set_batch_size(more)
+                head += itertools.islice(batches, 1)
+            return batch_of(pa.concat_batches(head), keys, self.name, self._starts[group])
 
         for group in groups:
             if self._starts[group + 1] > self._starts[group]:
                 yield functools.partial(head_of, group)
+
+
+def _fitting(records: pa.RecordBatch) -> int:
+    """How many rows like these make a batch."""
+    return rows_per_batch(records.num_rows, 0, sum(map(decoded_size, records.columns)))
 
 
 def _is_small_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:

@@ -51,8 +51,12 @@ def batch_of(
 
 class TableReader(Reader):
     def __init__(self, table: pa.Table) -> None:
-        self.name, self.rows, self._table = "the table", table.num_rows, table
+        self.name, self._table = "the table", table
         self.names = [flat for field in table.schema for flat in flat_names(field.name, field.type)]
+
+    @property
+    def rows(self) -> int:
+        return int(self._table.num_rows)
 
     def _load(self, keys: Sequence[str], start: int, rows: int) -> Batch:
         (records,) = self._table.slice(start, rows).combine_chunks().to_batches()

@@ -6,6 +6,7 @@ import json
 import math
 import numbers
 import os
+import re
 import tomllib
 import types
 import typing
@@ -26,7 +27,17 @@ KEPT = {
     # By every run that goes on from the model.
     "model": (
         *("ignore", "categorical", "binned", "numeric", "timestamps", "tags", "sparse"),
-        *("cross", "group", "meet", "bits", "no_tune", "tune_budget", "room_to_grow"),
+        *(
+            "cross",
+            "group",
+            "meet",
+            "bits",
+            "memory",
+            "min_count",
+            "no_tune",
+            "tune_budget",
+            "room_to_grow",
+        ),
         *("learning_rate", "l2", "linear_learning_rate", "linear_l2", "rare_l2"),
         *("keep_negatives", "sampled_negatives", "no_shuffle"),
     ),
@@ -153,8 +164,16 @@ class Settings(Reading):
     loss: LossName = option("logistic", "", "For clicks, for any numbers, or for counts.")
     optimizer: OptimizerName = option("adagrad", "", "How weights are updated.")
     rank: int | None = option(None, "N", "Factors per feature. Default: 16; for FFM, 4.", 1, 1024)
+    memory: str | None = option(
+        None,
+        "SIZE",
+        "The most for weights and their state, as in 2GB. Default: a quarter of the memory.",
+    )
+    min_count: int | None = option(
+        None, "N", "An id gets weights of its own from N occurrences. Default: searched.", low=1
+    )
     bits: int | None = option(
-        None, "N", "The table has 2^N slots. Default: to fit the data.", 4, 31
+        None, "N", "Ids are hashed into 2^N indices. Default: 2^48 for each column.", 4, 64
     )
     epochs: int | None = option(None, "N", "The most passes. Default: 50, or 3 unvalidated.", low=1)
     valid: Names = option((), "DATA", "Validation data, which is never learned.")
@@ -189,7 +208,9 @@ class Settings(Reading):
         1.0, "SHARE", "The share of negatives that an upstream job kept.", high=1, positive=True
     )
     no_shuffle: bool = option(False, "", "Learn rows in the order of the files.")
-    room_to_grow: bool = option(False, "", "Size the table for ids that later runs will bring.")
+    room_to_grow: bool = option(
+        False, "", "Keep counts of ids too rare for weights, for a later run to add to."
+    )
     warm_start: str | None = option(None, "MODEL", "Go on from this model, with its features.")
     seed: int = option(0, "N", "Seeds the shuffle, the holdout and the factors.", 0, 2**31 - 1)
 
@@ -198,6 +219,11 @@ class Settings(Reading):
     )
     spill_dir: str | None = option(None, "DIR", "Where hashed rows wait. Default: in the output.")
     spill_limit: float | None = option(None, "GB", "Past this, read the data every epoch.", low=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.memory is not None:
+            bytes_of(self.memory)
 
     def that_shape_the_model(self) -> dict[str, Any]:
         names = (field.name for field in self.options())
@@ -218,6 +244,14 @@ class UpdateSettings(Settings):
     tolerance: float = option(0.005, "SHARE", "How much worse a candidate may be.", low=0)
     keep_versions: int = option(7, "N", "Published models to keep.", low=2)
     exclude: Names = option((), "PARTITION", "Never learn or report this partition. May hold *.")
+
+
+def bytes_of(size: str) -> int:
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(?:([kmgt])(i?))?b?", size.strip().lower())
+    if not match:
+        raise UsageError(f"--memory takes a size such as 500MB or 2GB, not '{size}'.")
+    power = " kmgt".index(match[2] or " ")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
 def flag_of(name: str) -> str:

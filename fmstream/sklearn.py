@@ -98,7 +98,7 @@ class _Estimator(BaseEstimator):
         seed = check_random_state(settings.pop("random_state")).randint(2**31 - 1)
         settings |= {"seed": seed, "loss": self._loss, **(settings.pop("settings") or {})}
         if partial:
-            settings |= {"epochs": 1, "holdout": 0, "room_to_grow": first or None}
+            settings |= {"epochs": 1, "holdout": 0, "room_to_grow": True}
         with tempfile.TemporaryDirectory() as folder:
             if not first:
                 # Not at a warm start that the user gave, which is their file.

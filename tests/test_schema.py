@@ -13,7 +13,7 @@ import fmstream
 from fmstream.features.encoder import encode
 from fmstream.features.schema import Field, Schema, Target
 from fmstream.features.single import RowEncoder
-from fmstream.kernels.blocks import CODE, FIELD, HEADER
+from fmstream.kernels.blocks import FIELD, HEADER, ID
 from fmstream.kernels.hashing import MOST_EDGES
 from fmstream.sources.batch import Batch
 from fmstream.state import migration
@@ -133,5 +133,5 @@ def test_the_facts_of_a_kind_are_true_of_its_codes():
     codes = block.records[:, HEADER:]
     assert [field.missing_code for field in fields] == [*codes[0], None]
     distinct = [len(set(column)) for column in codes.T[:3]]
-    values = len(set(block.entries[block.entries[:, FIELD] == 4, CODE]))
+    values = len(set(block.entries[block.entries[:, FIELD] == 4, ID]))
     assert [field.most_codes for field in fields] == [*distinct, None, values]

@@ -48,7 +48,7 @@ def main() -> None:
     except FmstreamError as error:
         _fail(str(error), error.exit_code)
     except MemoryError:
-        _fail("Out of memory. Lower --bits, --rank or --threads.", TooLargeError.exit_code)
+        _fail("Out of memory. Lower --memory, --rank or --threads.", TooLargeError.exit_code)
     except KeyboardInterrupt:
         _fail("Interrupted.", StoppedError.exit_code)
     except OSError as error:

@@ -60,16 +60,16 @@ def _columns(report: Report) -> str:
     rows = []
     for role in roles:
         field = fields.pop(role["column"], None)
-        facts = ("", "")
+        facts = ("", "", "")
         if field:
-            collisions = field["collisions"] if field["slots"] > 1 else None
-            facts = (field["distinct"], _share(collisions))
+            facts = (field["distinct"], field["slots"], _share(field["rare"]))
         rows.append((role["column"], role["role"], *facts, _share(role["missing"]), role["reason"]))
-    heading = ("column", "role", "distinct", "collide", "missing", "why")
+    collisions = f", of which {notes['collisions']:.1%} collide" if notes["collisions"] else ""
+    heading = ("column", "role", "distinct", "slots", "rare", "missing", "why")
     return (
-        f"{table(heading, rows, left=(0, 1, 5))}\n\n"
-        f"Table: 2^{notes['bits']} slots, {in_units(notes['memory'])} in memory, for about "
-        f"{notes['distinct']:,} features, of which {notes['collisions']:.1%} share a slot."
+        f"{table(heading, rows, left=(0, 1, 6))}\n\n"
+        f"Table: {notes['slots']:,} slots, {in_units(notes['memory'])} in memory, for about "
+        f"{notes['distinct']:,} distinct values{collisions}."
     )
 
 
@@ -105,7 +105,9 @@ def training(report: Report) -> str:
     if not report["seconds"]:
         return f"{report['out']} already holds the model of these inputs and settings."
     hyperparameters = report["recipe"]
-    names = [name for name in hyperparameters if "rate" in name or "l2" in name]
+    names = [
+        name for name in hyperparameters if "rate" in name or "l2" in name or name == "min_count"
+    ]
     shown = [name for name in names if report["rank"] or name not in ("learning_rate", "l2")]
     source = f"the best of {report['trials']} trials" if report["trials"] else "not searched"
     spent = sorted(report["seconds"].items(), key=lambda item: -item[1])
@@ -169,8 +171,9 @@ def update(report: Report) -> str:
         losses = f"{gate['loss']:.5f} against {_cell(gate['live_loss'])} live"
         lines.append(f"Gate, on {gate['rows']:,} rows: loss {losses}.")
     if table_use := report.get("occupancy"):
-        fullest = f"'{printable(table_use['field'])}' is fullest, at {table_use['fullest']:.1%}"
-        lines.append(f"Table: {table_use['overall']:.1%} full; {fullest}.")
+        most = f"'{printable(table_use['field'])}' has the most"
+        share = f"{table_use['overall']:.1%} of --memory"
+        lines.append(f"Table: {table_use['slots']:,} slots, in {share}; {most}.")
     lines.append(f"{report['verdict'].capitalize()}. Live version: {report['live'] or 'none'}.")
     return "\n".join(lines)
 

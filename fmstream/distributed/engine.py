@@ -17,15 +17,16 @@ from fmstream.distributed.replica import Job, Replica, Snapshot
 from fmstream.distributed.rounds import Round, Span, schedule
 from fmstream.errors import ClusterError
 from fmstream.features.encoder import Audit
-from fmstream.kernels.blocks import Block
 from fmstream.progress import Progress, log
 from fmstream.scoring.metrics import Metrics
 from fmstream.sources.dataset import Dataset
 from fmstream.state.parameters import Parameters
 from fmstream.state.record import Hyperparameters
 from fmstream.state.spec import ModelSpec
+from fmstream.training.data.ids import IdCounts, KeyedRows
 from fmstream.training.data.stats import DatasetStats
-from fmstream.training.learner import Epoch, Learned
+from fmstream.training.epoch import Epoch, Learned
+from fmstream.training.learner import Batching
 
 Result = TypeVar("Result")
 PART_FEATURES = 1e6  # A smaller round is merged sooner than its parts could be sent about.
@@ -116,17 +117,23 @@ class ClusterEngine:
         self._note(cutoff=cutoff)
         return self._rows[True]
 
-    def sample(self, rows: int, held: bool = False) -> Block:
+    def sample(self, rows: int, held: bool = False) -> KeyedRows:
         each = -(-rows // len(self._job.datasets)) if rows < self._rows[held] else rows
-        return Block.join(self._each_shard(Replica.sample, rows=each, held=held))
+        return KeyedRows.join(self._each_shard(Replica.sample, rows=each, held=held))
+
+    def id_counts(self) -> IdCounts:
+        return IdCounts.merged(self._each_shard(Replica.id_counts))
 
     def load(
-        self, parameters: Parameters, hyperparameters: Hyperparameters, partitions: int
+        self, parameters: Parameters, hyperparameters: Hyperparameters, batching: Batching
     ) -> None:
         self.unload()
         self._parameters, self._learning = (
             parameters,
-            {"hyperparameters": hyperparameters, "partitions": partitions},
+            {
+                "hyperparameters": hyperparameters,
+                "batching": batching.shared_by(len(self._job.datasets)),
+            },
         )
         self._note(version=self._pool.job_state.version + 2)  # Past any merge that is staged.
 

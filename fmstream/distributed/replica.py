@@ -15,16 +15,19 @@ from fmstream.config import Settings
 from fmstream.distributed.rounds import Cursor, Round, RoundLearner, Span, per_slot, shared
 from fmstream.errors import ClusterError
 from fmstream.features.encoder import Audit
-from fmstream.kernels.blocks import Block
 from fmstream.progress import Progress
 from fmstream.scoring.metrics import Metrics
 from fmstream.sources.dataset import Dataset
 from fmstream.state.parameters import Parameters
 from fmstream.state.record import Hyperparameters
 from fmstream.state.spec import ModelSpec
+from fmstream.state.tensors import OPTIONAL_BUFFERS
+from fmstream.state.vocabulary import Vocabulary
+from fmstream.training.data.ids import IdCounts, KeyedRows
 from fmstream.training.data.shard import Shard, SpillChecksum
 from fmstream.training.data.stats import DatasetStats
-from fmstream.training.learner import Epoch, Learned, Learner
+from fmstream.training.epoch import Epoch, Learned
+from fmstream.training.learner import Batching, Learner
 
 
 @dataclass(frozen=True)
@@ -49,24 +52,20 @@ class JobState:
 
 @dataclass
 class Snapshot:
-    """A table's touched slots, and the weights outside them."""
+    """All of a table that learning reads or changes."""
 
-    slots: np.ndarray
-    values: dict[str, np.ndarray]
-    outside: dict[str, np.ndarray]
+    vocabulary: Vocabulary
+    buffers: dict[str, np.ndarray]
 
     @staticmethod
     def of(parameters: Parameters) -> "Snapshot":
-        slots = parameters.touched()
-        values = {name: array.take(slots, axis=0) for name, array in per_slot(parameters).items()}
-        return Snapshot(
-            slots, values, {name: array.copy() for name, array in shared(parameters).items()}
-        )
+        buffers = {name: buffer.copy() for name, buffer in parameters.buffers.items()}
+        return Snapshot(parameters.vocabulary, buffers)
 
     def write_to(self, parameters: Parameters) -> Parameters:
-        for name, values in self.values.items():
-            parameters.buffers[name][self.slots] = values
-        for name, values in self.outside.items():
+        for name, values in self.buffers.items():
+            if name in OPTIONAL_BUFFERS:
+                parameters.optional(name)
             parameters.buffers[name][:] = values
         return parameters
 
@@ -120,26 +119,35 @@ class Replica:
 
     def scan(self, number: int) -> tuple[DatasetStats, Audit, SpillChecksum]:
         shard = self._open(number)
-        return shard.scan(), shard.audit, shard.checksum
+        return shard.scan(), shard.audit, shard.checksum()
 
     def hold_out(self, number: int, cutoff: float) -> int:
         return self._shard(number).hold_out(cutoff)
 
-    def sample(self, number: int, rows: int, held: bool) -> Block:
+    def sample(self, number: int, rows: int, held: bool) -> KeyedRows:
         return self._shard(number).sample(rows, held)
 
+    def id_counts(self, number: int) -> IdCounts:
+        return self._shard(number).id_counts()
+
     def validate(self, number: int, negatives_kept: float) -> Metrics:
-        return self._shard(number).validate(self._parameters.scorer, negatives_kept)
+        return self._shard(number).validate(self._parameters, negatives_kept)
 
     def load(
-        self, snapshot: Snapshot, spec: ModelSpec, hyperparameters: Hyperparameters, partitions: int
+        self,
+        snapshot: Snapshot,
+        spec: ModelSpec,
+        hyperparameters: Hyperparameters,
+        batching: Batching,
     ) -> None:
         self._unload()
-        parameters = snapshot.write_to(Parameters(spec, hyperparameters.carries))
+        parameters = snapshot.write_to(
+            Parameters(spec, snapshot.vocabulary, hyperparameters.carries)
+        )
         learner = Learner(
             parameters,
             hyperparameters,
-            partitions,
+            batching,
             self._job.threads,
             peers=len(self._job.datasets),
         )
@@ -157,9 +165,10 @@ class Replica:
         assert self._rounds
         cursor = self._cursors.get(number)
         if not cursor or (cursor.epoch, cursor.place) != (epoch, span[0]):
-            rows, learner = self._shard(number).rows_of(epoch.held), self._rounds.learner
+            learner = self._rounds.learner
+            rows, ids = self._shard(number).rows_for(learner.parameters, epoch)
             cursor = self._cursors[number] = Cursor(
-                rows, epoch, span[0], learner, self._job.threads
+                rows, ids, epoch, span[0], learner, self._job.threads
             )
         return self._rounds.learn(cursor, span[1], parts)
 

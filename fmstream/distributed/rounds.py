@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fmstream.distributed.merging import MOST_PULL, Changes, Floats32
-from fmstream.kernels.blocks import Block
+from fmstream.kernels.blocks import Block, Renumbering
 from fmstream.kernels.changes import undo_rows, visitor
 from fmstream.kernels.optimizers import (
     COUNT,
@@ -29,7 +29,8 @@ from fmstream.state.record import Hyperparameters
 from fmstream.state.tensors import SHARED_BUFFERS, SLOT_BUFFERS
 from fmstream.training.data.rows import Rows
 from fmstream.training.engine import ordered_windows
-from fmstream.training.learner import Epoch, Learned, Learner
+from fmstream.training.epoch import Epoch, Learned
+from fmstream.training.learner import Learner
 
 Buffers = dict[str, Floats32]
 Span = tuple[float, float]  # Shares of a pass.
@@ -64,11 +65,17 @@ class Cursor:
     """A place in a pass over a shard. Rounds end within windows, and go on from there."""
 
     def __init__(
-        self, rows: Rows, epoch: Epoch, start: float, learner: Learner, threads: int
+        self,
+        rows: Rows,
+        ids: Renumbering,
+        epoch: Epoch,
+        start: float,
+        learner: Learner,
+        threads: int,
     ) -> None:
         self.epoch, self.place, self._count = epoch, start, rows.window_count
         first = math.floor(start * self._count)
-        self._windows = ordered_windows(rows, epoch, first, learner.partitions, threads)
+        self._windows = ordered_windows(rows, ids, epoch, first, learner.batching, threads)
         self._window = next(self._windows, None)
 
     def up_to(self, stop: float) -> Iterator[tuple[Block, np.ndarray, Span]]:
@@ -125,15 +132,15 @@ def _pulls(
 class RoundLearner:
     def __init__(self, learner: Learner) -> None:
         self.learner, self._parameters = learner, learner.parameters
-        self._visits = aligned_zeros(self._parameters.spec.slots, np.uint8)
+        self._visits = aligned_zeros(self._parameters.slots, np.uint8)
 
     def _first_visited(self, block: Block, order: np.ndarray) -> np.ndarray:
         spec = self._parameters.spec
-        stage = spec.stage_for(block)
-        most = len(order) * stage.capacity if spec.family.hashes_pairs else block.size // 4
-        fresh = np.empty(min(most, spec.slots) + 1, np.uint32)
-        rows = (block, order, len(order), stage, self._visits, fresh)
-        return fresh[: visitor(spec.family)(self._parameters.weights, spec.regions, *rows)]
+        room = np.empty(spec.room_for_pairs(block), np.uint32)
+        most = block.size // 4 + len(order) * len(room)
+        fresh = np.empty(min(most, self._parameters.slots) + 1, np.uint32)
+        rows = (block, order, len(order), room, self._visits, fresh)
+        return fresh[: visitor(spec.family)(self._parameters.weights, *rows)]
 
     def _undone(self, buffers: Buffers, earlier: list[Changes]) -> Changes:
         """Turn copies of the earlier values into the changes since, and put them back."""
@@ -153,7 +160,7 @@ class RoundLearner:
             are_zeroed = self._parameters.factors[slots] == -values["factors"]
             pulls[are_zeroed.all(axis=1), 1] = MOST_PULL
         self._visits[slots] = 0
-        boosts = stand_ins(heads[:, COUNT] + gains[:, COUNT] / 2, self.learner.peers)
+        boosts = stand_ins(heads[:, COUNT] + gains[:, COUNT], self.learner.peers)
         return Changes(slots, values, pulls, boosts)
 
     def learn(self, cursor: Cursor, stop: float, parts: int) -> Round:

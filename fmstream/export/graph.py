@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from fmstream.kernels.hashing import LOW_BITS
+
 DOUBLE, INT64, UINT64 = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.UINT64
 STRING = TensorProto.STRING
 MICROSOFT = "com.microsoft"
@@ -67,6 +69,10 @@ class Graph:
         """onnxruntime's MurmurHash3 x86_32, as int64."""
         return self.to_int64(self.MurmurHash3(value, domain=MICROSOFT, seed=seed, positive=1))
 
-    def hash_pair(self, high: Value, low: Value) -> Value:
+    def hash_pair(self, high: Value, low: Value, seed: int = 0) -> Value:
         shifted = self.BitShift(self.Cast(high, to=UINT64), np.uint64(32), direction="LEFT")
-        return self.murmur(self.BitwiseOr(shifted, self.Cast(low, to=UINT64)), 0)
+        return self.murmur(self.BitwiseOr(shifted, self.Cast(low, to=UINT64)), seed)
+
+    def code(self, first: Value, second: Value) -> Value:
+        """Two hashes as one code."""
+        return self.Add(self.Mul(first, 1 << LOW_BITS), self.Div(second, 1 << LOW_BITS))

@@ -81,7 +81,7 @@ def mask_of(flags: pa.Array) -> NDArray[np.bool_]:
     return mask & mask_of(flags.is_valid()) if flags.null_count else mask
 
 
-def with_missing(array: pa.Array, codes: NDArray[np.uint32], missing: int) -> NDArray[np.uint32]:
+def with_missing(array: pa.Array, codes: NDArray[np.uint64], missing: int) -> NDArray[np.uint64]:
     """Set the codes of the array's nulls."""
     require_length(len(array), codes)
     if array.null_count:

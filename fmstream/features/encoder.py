@@ -1,7 +1,6 @@
-"""The one path from a dataset to blocks, for training, scoring and everything else."""
+"""The one path from a dataset to hashed rows, for training, scoring and everything else."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from dataclasses import field as attribute
@@ -13,22 +12,18 @@ from numpy.typing import NDArray
 
 from fmstream.errors import DataError
 from fmstream.features.cells import Reject, WrongTypeError, pooled, require_length
-from fmstream.features.kinds.base import Entries, MultiValued, SingleValued
+from fmstream.features.kinds.base import MultiValued, SingleValued
 from fmstream.features.kinds.cross import CROSS
 from fmstream.features.labels import read_labels
 from fmstream.features.schema import Schema
-from fmstream.kernels import blocks
 from fmstream.kernels.blocks import (
-    ENTRY,
-    ENTRY_COUNT,
     HEADER,
     LABEL,
     LABEL_REST,
     SPLIT_KEY,
     WEIGHT,
-    Block,
-    Words,
 )
+from fmstream.kernels.hashed_rows import HashedRows
 from fmstream.progress import log
 from fmstream.sources.batch import Batch, key_of
 from fmstream.sources.dataset import Dataset
@@ -56,13 +51,13 @@ class Findings:
 @dataclass
 class Encoded:
     batch: Batch
-    block: Block  # A row for each of the batch's, bad ones too.
+    hashed: HashedRows  # A row for each of the batch's, bad ones too.
     findings: Findings
 
     @property
-    def usable(self) -> Block:
+    def usable(self) -> HashedRows:
         """The rows that count: not bad, and of some weight."""
-        return self.block.where(~self.findings.bad & (self.block.column(WEIGHT) > 0))
+        return self.hashed.where(~self.findings.bad & (self.hashed.column(WEIGHT) > 0))
 
 
 @contextlib.contextmanager
@@ -99,8 +94,9 @@ def encode(schema: Schema, batch: Batch, labelled: bool) -> Encoded:
             rows, lambda r: f"{batch.locate(r)}, column '{name}': {_shown(array[r])} {reason}"
         )
 
-    words = pooled(HEADER + schema.single_valued, batch.rows)
-    header = words[:HEADER].view(np.float32)
+    words = pooled(HEADER, batch.rows)
+    codes = pooled(schema.single_valued, 2 * batch.rows).view(np.uint64)
+    header = words.view(np.float32)
     header[:], header[WEIGHT] = 0, 1
     if labelled:
         with naming_column(batch, schema.target.label):
@@ -108,8 +104,8 @@ def encode(schema: Schema, batch: Batch, labelled: bool) -> Encoded:
         header[LABEL] = labels
         header[LABEL_REST] = labels - header[LABEL]
         findings.negatives = {no: batch.locate(row) for no, row in first.items()}
-    # By field number. A single-valued field's codes are written straight into `words`.
-    fields: dict[int, Any] = dict(enumerate(words[HEADER:]))
+    # By field number. A single-valued field's codes are written straight into `codes`.
+    fields: dict[int, Any] = dict(enumerate(codes))
     for number, field, kind in schema.column_fields:
         array, reject = column(field.columns[0])
         with naming_column(batch, field.columns[0]):
@@ -123,28 +119,8 @@ def encode(schema: Schema, batch: Batch, labelled: bool) -> Encoded:
             CROSS.write_codes([fields[part] for part in parts], fields[number])
         else:
             fields[number] = CROSS.entries([fields[part] for part in parts])
-    entries = _interleave(
-        [fields[n] for n in range(schema.single_valued, len(schema.fields))], words
-    )
-    records = pooled(batch.rows, len(words))
-    blocks.interleave(words.view(np.float32), batch.rows, len(words), records.view(np.float32))
-    return Encoded(batch, Block.of(records, entries), findings)
-
-
-def _interleave(fields: list[Entries], words: Words) -> Words | None:
-    """Merge the multi-valued fields' entries into row order, and count each row's."""
-    if not fields:
-        return None
-    for counts, codes, values in fields:
-        require_length(words.shape[1], counts)
-        require_length(int(counts.sum()), codes, values)
-    lengths = functools.reduce(np.add, (entries.lengths for entries in fields))
-    words[ENTRY_COUNT] = lengths
-    cursors, merged = np.cumsum(lengths) - lengths, pooled(int(lengths.sum()), ENTRY)
-    for number, (counts, codes, values) in enumerate(fields, len(words) - HEADER):
-        bits = values.view(np.uint32)
-        blocks.place_entries(counts, codes, bits, len(lengths), number, cursors, merged)
-    return merged
+    lists = [fields[number] for number in range(schema.single_valued, len(schema.fields))]
+    return Encoded(batch, HashedRows(words, codes, lists), findings)
 
 
 class Audit:

@@ -24,8 +24,8 @@ from fmstream.features.cells import (
     text_buffers,
     with_missing,
 )
-from fmstream.kernels.blocks import Words
-from fmstream.kernels.hashing import hash_integers, hash_texts, look_up
+from fmstream.kernels.hashed_rows import Codes
+from fmstream.kernels.hashing import LOW_BITS, Seeds, hash_integers, hash_texts, look_up
 
 if TYPE_CHECKING:
     from fmstream.export.graph import Graph, Value
@@ -37,68 +37,77 @@ INEXACT = "is a float too large to be an exact id. Store the column as integers 
 _WHOLE_WITH_ZEROS = re.compile(WHOLE_WITH_ZEROS)
 
 
-def id_codes(array: pa.Array, seed: int, reject: Reject, out: Words | None = None) -> Words:
+def id_codes(array: pa.Array, seeds: Seeds, reject: Reject, out: Codes | None = None) -> Codes:
     kind, count = array.type, len(array)
-    codes = np.empty(count, np.uint32) if out is None else out
+    codes = np.empty(count, np.uint64) if out is None else out
     require_length(count, codes)
-    missing = missing_id_code(seed)
+    missing = missing_id_code(seeds)
     if array.null_count == count:
         codes[:] = missing
         return codes
     if is_text(kind):
-        hash_texts(*text_buffers(array), count, seed, codes)
+        hash_texts(*text_buffers(array), count, seeds, codes)
     elif pa.types.is_dictionary(kind):
         if len(array.dictionary) > 2 * count or not is_text(kind.value_type):
-            return id_codes(array.dictionary_decode(), seed, reject, codes)
-        known = id_codes(array.dictionary, seed, reject)
+            return id_codes(array.dictionary_decode(), seeds, reject, codes)
+        known = id_codes(array.dictionary, seeds, reject)
         indices = array if kind.index_type == pa.int32() else array.indices.cast(pa.int32())
         look_up(known, len(known), raw_values(indices, np.int32), count, codes)
     elif pa.types.is_integer(kind) and kind != pa.uint64():
-        _hash_whole(raw_values(array.cast(pa.int64()), np.int64), seed, codes)
+        _hash_whole(raw_values(array.cast(pa.int64()), np.int64), seeds, codes)
     elif pa.types.is_floating(kind):
-        _hash_floats(array, seed, reject, codes)
+        _hash_floats(array, seeds, reject, codes)
     else:
-        return id_codes(_text_of(array), seed, reject, codes)
+        return id_codes(_text_of(array), seeds, reject, codes)
     return with_missing(array, codes, missing)
 
 
-def id_coder(seed: int) -> Callable[[Any], int]:
+def id_coder(seeds: Seeds) -> Callable[[Any], int]:
     """From one Python value to its code. The coder raises ValueError for what is no id."""
-    return lambda value: mmh3.hash(canonical_text(value), seed, False)
+    murmur, (first, second) = mmh3.hash, seeds
+
+    def code(value: Any) -> int:
+        text = canonical_text(value)
+        return murmur(text, first, False) << LOW_BITS | murmur(text, second, False) >> LOW_BITS
+
+    return code
 
 
-def missing_id_code(seed: int) -> int:
+def missing_id_code(seeds: Seeds) -> int:
     """A missing value has the code of the empty text."""
-    return id_coder(seed)("")
+    return id_coder(seeds)("")
 
 
-def onnx_id_codes(graph: "Graph", texts: "Value", seed: int) -> "Value":
+def onnx_id_codes(graph: "Graph", texts: "Value", seeds: Seeds) -> "Value":
+    def hashed(values: "Value") -> "Value":
+        return graph.code(*(graph.murmur(values, seed) for seed in seeds))
+
     texts = graph.trimmed(texts)
     is_whole = graph.RegexFullMatch(texts, pattern=WHOLE_WITH_ZEROS)
     before_point = graph.first_part(texts, delimiter=".", maxsplit=1)
-    codes = graph.Where(is_whole, graph.murmur(before_point, seed), graph.murmur(texts, seed))
+    codes = graph.Where(is_whole, hashed(before_point), hashed(texts))
     for word in ("true", "false"):
         any_case = "".join(f"[{letter}{letter.upper()}]" for letter in word)
         is_word = graph.RegexFullMatch(texts, pattern=any_case)
-        codes = graph.Where(is_word, id_coder(seed)(word), codes)
+        codes = graph.Where(is_word, id_coder(seeds)(word), codes)
     return codes
 
 
-def _hash_whole(values: np.ndarray, seed: int, codes: Words) -> None:
-    hash_integers(values, len(values), seed, np.empty(20, np.uint8), codes)
+def _hash_whole(values: np.ndarray, seeds: Seeds, codes: Codes) -> None:
+    hash_integers(values, len(values), seeds, np.empty(20, np.uint8), codes)
 
 
-def _hash_floats(array: pa.Array, seed: int, reject: Reject, codes: Words) -> None:
+def _hash_floats(array: pa.Array, seeds: Seeds, reject: Reject, codes: Codes) -> None:
     values = raw_values(array.cast(pa.float64()), np.float64)
     values = np.where(mask_of(array.is_valid()), values, np.nan)
     exact = np.abs(values) < EXACT_BELOW[array.type.bit_width]
     reject(np.flatnonzero(np.isfinite(values) & ~exact), INEXACT)
     whole = exact & (values == np.trunc(values))
-    _hash_whole(np.where(whole, values, 0).astype(np.int64), seed, codes)
+    _hash_whole(np.where(whole, values, 0).astype(np.int64), seeds, codes)
     if not whole.all():
         rest = np.flatnonzero(~whole)
         others = pc.if_else(pc.is_nan(array), None, array).take(rest)
-        codes[rest] = id_codes(others.cast(pa.string()), seed, reject)
+        codes[rest] = id_codes(others.cast(pa.string()), seeds, reject)
 
 
 def _text_of(array: pa.Array) -> pa.Array:

@@ -38,8 +38,8 @@ class Field:
         return key_of(self.columns[0])
 
     @functools.cached_property
-    def seed(self) -> int:
-        return mmh3.hash(self.key, 0, signed=False)
+    def seeds(self) -> tuple[int, int]:
+        return mmh3.hash(self.key, 0, signed=False), mmh3.hash(self.key, 1, signed=False)
 
     @property
     def hashed(self) -> bool:

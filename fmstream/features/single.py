@@ -75,7 +75,7 @@ def _through_arrow(field: Field, kind: ColumnKind, schema: Schema, values: list[
             entries = kind.entries(field, schema, arrays, reject)
             return list(zip(entries.codes.tolist(), entries.values.tolist(), strict=True))
         assert isinstance(kind, SingleValued)
-        codes = np.empty(1, np.uint32)
+        codes = np.empty(1, np.uint64)
         kind.write_codes(field, schema, arrays[0], reject, codes)
     except (WrongTypeError, pa.ArrowException) as error:
         raise DataError(f"Column '{field.columns[0]}' {error}.") from None

@@ -11,7 +11,7 @@ from fmstream.features.encoder import Audit, Encoded, encode, encode_all
 from fmstream.features.kinds import KINDS
 from fmstream.features.schema import Schema
 from fmstream.insight.terms import Features, terms
-from fmstream.kernels.blocks import CODE, ENTRY_COUNT, FIELD, HEADER
+from fmstream.kernels.blocks import ENTRY_COUNT
 from fmstream.scoring.batch import as_read
 from fmstream.sources.batch import Batch
 from fmstream.sources.dataset import Dataset
@@ -81,25 +81,25 @@ def overall(model: SavedModel, dataset: Dataset | None) -> dict[str, Any]:
         for batch in dataset.sample(schema.keys(False), rows)[0]:
             encoded = encode(schema, batch, False)
             audit.review(encoded.findings)
-            block = encoded.usable
+            block = model.scorer.block_of(encoded.usable)
             block = block.where(
                 block.records[:, ENTRY_COUNT] + schema.single_valued <= MOST_FEATURES
             )
             step = _rows_for(PAIRS_AT_ONCE, max(block.longest, fields))
-            yield from (
-                Features.of(spec, block.part(at, at + step)) for at in range(0, block.rows, step)
-            )
+            yield from (Features.of(block.part(at, at + step)) for at in range(0, block.rows, step))
 
     return importance(model, chunks())
 
 
 def _feature_names(schema: Schema, encoded: Encoded) -> list[str]:
     """`field=value` for each feature of a one-row batch."""
-    fields, block = schema.fields, encoded.block
+    fields = schema.fields
     namers = [KINDS[field.kind].namer(field, schema, encoded.batch.columns) for field in fields]
-    single_valued = enumerate(block.records[0, HEADER:].tolist())
-    features = [*single_valued, *block.entries[:, [FIELD, CODE]].tolist()]
-    return [f"{fields[number].name}={namers[number](code)}" for number, code in features]
+    return [
+        f"{field.name}={namers[number](code)}"
+        for number, field in enumerate(fields)
+        for code in encoded.hashed.codes_of(number).tolist()
+    ]
 
 
 def _find_row(dataset: Dataset, schema: Schema, row: int) -> Batch:
@@ -113,18 +113,19 @@ def _find_row(dataset: Dataset, schema: Schema, row: int) -> Batch:
 
 def of_row(model: SavedModel, dataset: Dataset, row: int) -> dict[str, Any]:
     """The bias and the contributions add up to the score."""
-    spec, schema = model.spec, as_read(model.spec.schema, dataset)
+    schema = as_read(model.spec.schema, dataset)
     encoded = encode(schema, _find_row(dataset, schema, row), False)
     Audit(0).review(encoded.findings)
-    if encoded.block.longest > MOST_FEATURES:
+    block = model.scorer.block_of(encoded.hashed)
+    if block.longest > MOST_FEATURES:
         raise DataError(
             f"Row {row} has more than the {MOST_FEATURES:,} features that explain takes."
         )
     names = _feature_names(schema, encoded)
-    (linear,), (pairs,) = terms(model, Features.of(spec, encoded.block))
+    (linear,), (pairs,) = terms(model, Features.of(block))
     parts = [([name], value) for name, value in zip(names, linear.tolist(), strict=True)]
     parts += [([names[i], names[j]], float(pairs[i, j])) for i, j in np.argwhere(pairs)]
-    score = float(model.scorer.scores(encoded.block)[0])
+    score = float(model.scorer.scores(block)[0])
     return {
         "row": row,
         "prediction": model.scorer.link(score),

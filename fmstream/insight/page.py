@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from fmstream.files import write_text
 from fmstream.insight import explanation, plots
+from fmstream.records import to_stored
 from fmstream.scoring.metrics import Metrics
 from fmstream.sources.dataset import Dataset
 from fmstream.state.saved import SavedModel
@@ -55,7 +56,7 @@ def write_report(
     metrics: Metrics | None = None,
     dataset: Dataset | None = None,
 ) -> None:
-    training, importance = model.file.about["training"], explanation.overall(model, dataset)
+    training, importance = to_stored(model.training), explanation.overall(model, dataset)
     summary = metrics.summary() if metrics else training["validation"]
     curve = metrics.curve() if metrics else training["curve"]
     curve = curve if curve and any(curve["negatives"]) and any(curve["positives"]) else None
@@ -67,7 +68,7 @@ def write_report(
         "Precision and recall": (plots.precision_recall, curve),
         "Column importance": (plots.columns, importance),
         "Interactions": (plots.interactions, importance["pairs"] and importance),
-        "Collisions": (plots.collisions, training["table"]),
+        "Rare values": (plots.rare_values, training["table"]),
     }
     metric = model.spec.objective.metric
     headlines = {metric: metric.replace("_", " ")} | HEADLINES
@@ -75,6 +76,7 @@ def write_report(
     environment = jinja2.Environment(autoescape=True)
     page = environment.from_string(template).render(
         spec=model.spec,
+        slots=len(model.vocabulary),
         training=training,
         summary=summary,
         headlines={name: summary[key] for key, name in headlines.items() if key in (summary or {})},

@@ -29,7 +29,7 @@ def learning(axes: Axes, training: Report) -> None:
             numbers, [epoch["valid_loss"] for epoch in epochs], ".-", color=MAIN, label="validation"
         )
         axes.axvline(training["best_epoch"], color=FAINT, linewidth=0.8)
-        if validation["linear_baseline"]:
+        if validation.get("linear_baseline"):
             axes.axhline(
                 validation["linear_baseline"], color=FAINT, linestyle="--", label="linear baseline"
             )
@@ -91,13 +91,17 @@ def interactions(axes: Axes, importance: Report) -> None:
     axes.invert_yaxis()
 
 
-def collisions(axes: Axes, table: Report) -> None:
-    used = [field for field in table["fields"] if field["slots"] > 1]
-    worst = sorted(used, key=lambda field: field["collisions"])[-SHOWN:]
-    axes.barh(range(len(worst)), [field["collisions"] for field in worst], color=MAIN)
+def rare_values(axes: Axes, table: Report) -> None:
+    worst = sorted(table["fields"], key=lambda field: field["rare"] + field["collisions"])[-SHOWN:]
+    places, rare = range(len(worst)), [field["rare"] for field in worst]
+    axes.barh(places, rare, color=MAIN, label="too rare")
+    if table["collisions"]:
+        collisions = [field["collisions"] for field in worst]
+        axes.barh(places, collisions, height=0.35, color=SECOND, label="colliding, of its ids")
+        axes.legend(loc="lower right")
     axes.set_yticks(range(len(worst)), [_short(field["field"]) for field in worst])
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.set(xlabel="expected share of values that share a slot", xlim=(0, None))
+    axes.set(xlabel="share of values without weights of their own", xlim=(0, None))
 
 
 def over_time(axes: Axes, runs: list[Report]) -> None:

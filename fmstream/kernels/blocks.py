@@ -1,4 +1,7 @@
-"""Hashed rows: the one form in which data reaches a model, in memory and in the spill."""
+"""Blocks: the one form in which rows reach a model, in memory and in the spill.
+
+A block holds each id as a 32-bit number. A model's kernels take that for a slot.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,31 +9,54 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import float32 as f32
+from numpy import int64 as i64
 from numpy import uint32 as u32
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
-from fmstream.kernels.hashing import hash_word, note_distinct
+from fmstream.kernels.hashing import hash_word
 from fmstream.kernels.runtime.jit import inline, kernel
-from fmstream.kernels.runtime.simd import Pointer, Vector, advance, as_float, load, quarters, store
+from fmstream.kernels.runtime.memory import Allocate, unset
+from fmstream.kernels.runtime.simd import (
+    Pointer,
+    Vector,
+    advance,
+    as_float,
+    load,
+    prefetch,
+    quarters,
+    store,
+)
 
-# A record's words. The first four are float32; its single-valued fields' codes follow the header.
+# A record's words. The first four are float32; its single-valued fields' ids follow the header.
 # The label is LABEL + LABEL_REST, since one float32 cannot tell 1.7e9 from 1.7e9 + 60.
 LABEL, LABEL_REST, WEIGHT, SPLIT_KEY, ENTRY_COUNT, HEADER = range(6)
 # A sparse entry's words. VALUE is a float32.
-CODE, VALUE, FIELD, ENTRY = range(4)
+ID, VALUE, FIELD, ENTRY = range(4)
 _TILE = 128  # Records of a tile stay in the first-level cache while its columns are filled.
 
 Words = NDArray[np.uint32]
 
 
+class Renumbering(NamedTuple):
+    """Id n of field f becomes `table[starts[f] + n]`."""
+
+    table: Words
+    starts: NDArray[np.int64]
+
+    @staticmethod
+    def of(table: Words, fields: int) -> "Renumbering":
+        """For ids that are numbered across all fields."""
+        return Renumbering(table, np.zeros(fields, np.int64))
+
+
 class Block(NamedTuple):
-    """Rows with one code per dense field, and any number of entries in sparse fields.
+    """Rows with one id for each single-valued field, and any number of entries in the others.
 
     Rows whose split key is at or above a cutoff are held out for validation.
     """
 
-    records: Words  # (rows, HEADER + dense fields)
+    records: Words  # (rows, HEADER + single-valued fields)
     entries: Words  # (entries, ENTRY), in row order
     starts: NDArray[np.int64]  # (rows + 1,) each row's first entry; empty if there are none
     width: int
@@ -91,14 +117,31 @@ class Block(NamedTuple):
             entries = self.entries.compress(np.repeat(keep, self.records[:, ENTRY_COUNT]), axis=0)
         return Block.of(self.records.compress(keep, axis=0), entries)
 
+    def take(
+        self, order: NDArray[np.int64], ids: Renumbering, allocate: Allocate = unset
+    ) -> "Block":
+        """These rows, with their ids renumbered."""
+        count = int(self.records[order, ENTRY_COUNT].sum()) if len(self.entries) else 0
+        records, entries = allocate(len(order), self.width), allocate(count, ENTRY)
+        _take_rows(self, order, len(order), ids, records, entries)
+        return Block.of(records, entries)
+
+    def renumbered(self, ids: Renumbering) -> "Block":
+        return self.take(np.arange(self.rows), ids)
+
+    def count_ids(self, counts: NDArray[np.uint32]) -> NDArray[np.uint32]:
+        """Add each id's occurrences to `counts`, which must be long enough."""
+        _count_ids(self, self.rows, len(self.entries), counts)
+        return counts
+
     def part(self, start: int, stop: int) -> "Block":
         stop = min(stop, self.rows)
         entries = self.entries[self.starts[start] : self.starts[stop]] if len(self.starts) else None
         return Block.of(self.records[start:stop], entries)
 
 
-@kernel
-def interleave(columns: Pointer, rows: int, width: int, records: Pointer) -> int:
+@inline
+def transpose(columns: Pointer, rows: Any, width: int, records: Pointer) -> None:
     """Transpose (width, rows) floats into (rows, width), four by four. Their bits are kept."""
     for tile in range(0, rows & ~3, _TILE):
         for first in range(0, width, 4):
@@ -111,6 +154,11 @@ def interleave(columns: Pointer, rows: int, width: int, records: Pointer) -> int
     for row in range(rows & ~3, rows):
         for word in range(width):
             records[row * width + word] = columns[word * rows + row]
+
+
+@kernel
+def interleave(columns: Pointer, rows: int, width: int, records: Pointer) -> int:
+    transpose(columns, rows, width, records)
     return 0
 
 
@@ -136,7 +184,7 @@ def merge_repeats(
     for row in range(rows):
         first = kept
         for item in range(read, read + lengths[row]):
-            code, value, at = codes[item], values[item], codes[item] & mask
+            code, value, at = codes[item], values[item], i64(codes[item] >> u64(8)) & mask
             while places[at] > first and codes[places[at] - 1] != code:
                 at = (at + 1) & mask
             if not abs(value) > 0:
@@ -157,17 +205,17 @@ def share_out(lengths: Pointer, rows: int, codes: Pointer, missing: int, values:
     for row in range(rows):
         first, last, count = last, last + u64(lengths[row]), 0
         for item in range(first, last):
-            count += codes[item] != missing
+            count += codes[item] != u64(missing)
         share = f32(1 / math.sqrt(max(count, 1)))
         for item in range(first, last):
-            values[item] = share if codes[item] != missing else f32(0)
+            values[item] = share if codes[item] != u64(missing) else f32(0)
     return 0
 
 
 @kernel
 def place_entries(
     lengths: Pointer,
-    codes: Pointer,
+    ids: Pointer,
     values: Pointer,
     rows: int,
     field: int,
@@ -179,7 +227,7 @@ def place_entries(
     for row in range(rows):
         at = cursors[row]
         for _ in range(lengths[row]):
-            entries[at * ENTRY + CODE] = codes[item]
+            entries[at * ENTRY + ID] = ids[item]
             entries[at * ENTRY + VALUE] = values[item]
             entries[at * ENTRY + FIELD] = field
             at, item = at + 1, item + 1
@@ -187,13 +235,40 @@ def place_entries(
     return 0
 
 
-@kernel
-def sketch_block(block: Block, rows: int, entry_count: int, sketches: Pointer) -> int:
-    for row in range(rows):
-        for field in range(block.width - HEADER):
-            note_distinct(sketches, field, block.records[row * block.width + HEADER + field])
+@inline
+def renumber_entries(ids: Renumbering, entries: Pointer, entry_count: Any) -> None:
     for at in range(0, entry_count * ENTRY, ENTRY):
-        note_distinct(sketches, block.entries[at + FIELD], block.entries[at + CODE])
+        entries[at + ID] = ids.table[ids.starts[entries[at + FIELD]] + entries[at + ID]]
+
+
+@kernel
+def _take_rows(
+    block: Block, order: Pointer, rows: int, ids: Renumbering, records: Pointer, entries: Pointer
+) -> int:
+    width = block.width
+    for position in range(rows):
+        for word in range(0, width + 15, 16):
+            prefetch(block.records, order[min(position + 8, rows - 1)] * width + word)
+        record = advance(block.records, order[position] * width)
+        for word in range(HEADER):
+            records[word] = record[word]
+        for word in range(HEADER, width):
+            records[word] = ids.table[ids.starts[word - HEADER] + record[word]]
+        count = i64(records[ENTRY_COUNT])
+        for word in range(count * ENTRY):
+            entries[word] = block.entries[block.starts[order[position]] * ENTRY + word]
+        renumber_entries(ids, entries, count)
+        records, entries = advance(records, width), advance(entries, count * ENTRY)
+    return 0
+
+
+@kernel
+def _count_ids(block: Block, rows: int, entry_count: int, counts: Pointer) -> int:
+    for row in range(rows):
+        for word in range(row * block.width + HEADER, (row + 1) * block.width):
+            counts[block.records[word]] += 1
+    for at in range(0, entry_count * ENTRY, ENTRY):
+        counts[block.entries[at + ID]] += 1
     return 0
 
 
@@ -218,23 +293,3 @@ def order_rows(block: Block, rows: int, cutoff: float, seed: int, order: Pointer
             other = (u64(hash_word(u32(last), u32(seed))) * u64(last + 1)) >> u64(32)
             order[last], order[other] = order[other], order[last]
     return count
-
-
-@inline
-def _stirred(state: Any, word: Any) -> Any:
-    state = (state ^ u64(word)) * u64(0x9E3779B97F4A7C15)
-    return state ^ (state >> u64(29))
-
-
-@kernel
-def hash_rows(block: Block, rows: int, hashes: Pointer) -> int:
-    """64 bits for each row's label, weight and features. Stores keep these: they cannot change."""
-    for row in range(rows):
-        state, record = u64(1), row * block.width
-        for word in range(block.width):
-            if word != SPLIT_KEY and word != LABEL_REST:
-                state = _stirred(state, block.records[record + word])
-        for word in range(block.records[record + ENTRY_COUNT] * ENTRY):
-            state = _stirred(state, block.entries[block.starts[row] * ENTRY + word])
-        hashes[row] = _stirred(state, 0)
-    return 0

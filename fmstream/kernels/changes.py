@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 from numpy import int64 as i64
 
 from fmstream.kernels.blocks import Block
+from fmstream.kernels.optimizers import HEAD
+from fmstream.kernels.rows import LEAD, Weights, row_access
 from fmstream.kernels.runtime.jit import Kernel, kernel
 from fmstream.kernels.runtime.simd import Pointer, prefetch
-from fmstream.kernels.staging import LEAD, Regions, Stage, Weights, items_of, stager
 
 if TYPE_CHECKING:
     from fmstream.models import Family
@@ -19,25 +20,24 @@ MOST_VISITS = 255
 
 @functools.cache
 def visitor(family: "Family") -> Kernel:
-    stage_row = stager(0, family.sparse, family.hashes_pairs, saved=False, fetches=False)
+    expand, row_at, feature, _ = row_access(0, HEAD, family.sparse, family.hashes_pairs)
 
     def visit(
         weights: Weights,
-        regions: Regions,
         block: Block,
         order: Pointer,
         rows: int,
-        stage: Stage,
+        room: Pointer,
         visits: Pointer,
         fresh: Pointer,
     ) -> int:
         """Count each slot's visits in a byte. Lists those that had none; returns how many."""
         count = 0
         for position in range(rows):
-            stage_row(weights, regions, block, order[position], stage, 0, 0, 1)
-            first, last = items_of(stage, 0)
-            for item in range(first, last):
-                slot = stage.slots[item]
+            expand(weights, block, order[position], room)
+            row = row_at(block, order[position], room)
+            for item in range(row.features):
+                slot = feature(row, item)[0]
                 seen, fresh[count] = visits[slot], slot
                 count += seen == 0
                 visits[slot] = seen + (seen < MOST_VISITS)

@@ -1,4 +1,4 @@
-"""Values to 32-bit codes: MurmurHash3 x86_32 of canonical text, and bin numbers.
+"""Values to 48-bit codes: MurmurHash3 x86_32 of canonical text under two seeds, and bin numbers.
 
 docs/hashing.md is the contract. Numba widens integer arithmetic to 64 bits, so every step is
 narrowed again with `u32`.
@@ -17,8 +17,10 @@ SPACE, MINUS, POINT, ZERO, NINE = b" -.09"
 TRUE, FALS = (int.from_bytes(word, "little") for word in (b"true", b"fals"))
 LOWER_E, LOWER_CASE = ord("e"), 0x20202020
 MOST_EDGES, KNOWN_COUNTS = 63, 4096
-BIN_SHIFT = 25  # Bins sit in a code's top bits, so a small region merges neighbours.
-SKETCH_SIZE = 1024
+CODE_BITS, LOW_BITS = 48, 16  # The first hash gives a code's top 32 bits, and the second the rest.
+BIN_SHIFT = 41  # Bins sit in a code's top bits, so a small region merges neighbours.
+
+Seeds = tuple[int, int]
 
 
 @inline
@@ -57,16 +59,22 @@ def hash_pair(high: Any, low: Any) -> Any:
 
 
 @inline
-def _murmur(text: Pointer, start: int, stop: int, seed: int) -> Any:
-    state, at = u32(seed), start
+def _code(first: Any, second: Any, length: int) -> Any:
+    high, low = u64(_finish(first, length)), u64(_finish(second, length))
+    return high << u64(LOW_BITS) | low >> u64(32 - LOW_BITS)
+
+
+@inline
+def _murmur(text: Pointer, start: int, stop: int, seeds: Seeds) -> Any:
+    first, second, at = u32(seeds[0]), u32(seeds[1]), start
     while at + 4 <= stop:
-        state = _absorb(state, load_word(text, at))
+        first, second = _absorb(first, load_word(text, at)), _absorb(second, load_word(text, at))
         at += 4
     tail, last = u32(0), stop
     while last > at:
         last -= 1
         tail = u32(u32(tail << u32(8)) | text[last])
-    return _finish(u32(state ^ _scramble(tail)), stop - start)
+    return _code(u32(first ^ _scramble(tail)), u32(second ^ _scramble(tail)), stop - start)
 
 
 @inline
@@ -84,7 +92,7 @@ def _without_zero_fraction(text: Pointer, start: int, stop: int) -> int:
 
 
 @inline
-def _hash_canonical(text: Pointer, start: Any, stop: Any, seed: int) -> Any:
+def _hash_canonical(text: Pointer, start: Any, stop: Any, seeds: Seeds) -> Any:
     while start < stop and text[start] == SPACE:
         start += 1
     while start < stop and text[stop - 1] == SPACE:
@@ -97,16 +105,17 @@ def _hash_canonical(text: Pointer, start: Any, stop: Any, seed: int) -> Any:
         elif stop - start >= 4:
             word = load_word(text, start) | LOWER_CASE
             if word == TRUE and stop - start == 4:
-                return hash_word(TRUE, seed)
+                return _code(_absorb(u32(seeds[0]), TRUE), _absorb(u32(seeds[1]), TRUE), 4)
             if word == FALS and stop - start == 5 and text[start + 4] | SPACE == LOWER_E:
-                return _finish(u32(_absorb(u32(seed), FALS) ^ _scramble(LOWER_E)), 5)
-    return _murmur(text, start, stop, seed)
+                first, second = _absorb(u32(seeds[0]), FALS), _absorb(u32(seeds[1]), FALS)
+                return _code(u32(first ^ _scramble(LOWER_E)), u32(second ^ _scramble(LOWER_E)), 5)
+    return _murmur(text, start, stop, seeds)
 
 
 @kernel
-def hash_texts(text: Pointer, offsets: Pointer, count: int, seed: int, codes: Pointer) -> int:
+def hash_texts(text: Pointer, offsets: Pointer, count: int, seeds: Seeds, codes: Pointer) -> int:
     for index in range(count):
-        codes[index] = _hash_canonical(text, i64(offsets[index]), i64(offsets[index + 1]), seed)
+        codes[index] = _hash_canonical(text, i64(offsets[index]), i64(offsets[index + 1]), seeds)
     return 0
 
 
@@ -116,7 +125,15 @@ def _either(choice: Any, one: Any, other: Any) -> Any:
 
 
 @inline
-def _hash_short(value: Any, seed: int) -> Any:
+def _short_state(text: Any, length: int, seed: Any) -> Any:
+    first, second = u32(text), u32(text >> u64(32))
+    state = _either(length >= 4, _absorb(seed, first), seed)
+    tail = _either(length >= 4, second, first)
+    return _either(length == 8, _absorb(state, tail), state ^ _scramble(tail))
+
+
+@inline
+def _hash_short(value: Any, seeds: Seeds) -> Any:
     """Hash up to eight digits with no branch, since their number is unpredictable."""
     high = value // u64(10_000)
     word = high | (value - high * u64(10_000)) << u64(32)
@@ -127,19 +144,18 @@ def _hash_short(value: Any, seed: int) -> Any:
     marked = word | u64(1 << 56)
     zeros = count_ones((marked - u64(1)) & ~marked) >> 3
     text, length = (word | u64(0x3030303030303030)) >> u64(8 * zeros), 8 - zeros
-    first, second = u32(text), u32(text >> u64(32))
-    state = _either(length >= 4, _absorb(seed, first), seed)
-    tail = _either(length >= 4, second, first)
-    return _finish(_either(length == 8, _absorb(state, tail), state ^ _scramble(tail)), length)
+    return _code(_short_state(text, length, seeds[0]), _short_state(text, length, seeds[1]), length)
 
 
 @kernel
-def hash_integers(values: Pointer, count: int, seed: int, digits: Pointer, codes: Pointer) -> int:
+def hash_integers(
+    values: Pointer, count: int, seeds: Seeds, digits: Pointer, codes: Pointer
+) -> int:
     """Hash each int64 as its decimal text. `digits` is 20 bytes of scratch."""
     for index in range(count):
         value, start = values[index], 20
         if 0 <= value < 100_000_000:
-            codes[index] = _hash_short(u64(value), seed)
+            codes[index] = _hash_short(u64(value), seeds)
             continue
         rest = u64(-value) if value < 0 else u64(value)
         while rest:
@@ -149,7 +165,7 @@ def hash_integers(values: Pointer, count: int, seed: int, digits: Pointer, codes
         if value < 0:
             start -= 1
             digits[start] = MINUS
-        codes[index] = _murmur(digits, start, 20, seed)
+        codes[index] = _murmur(digits, start, 20, seeds)
     return 0
 
 
@@ -160,7 +176,7 @@ def _bin_code(value: float, edges: Pointer) -> Any:
     for halving in range(6):
         step = 32 >> halving
         below += step * (edges[below + step - 1] <= value)
-    return u32((below + (value == value)) << BIN_SHIFT)
+    return u64((below + (value == value)) << BIN_SHIFT)
 
 
 @kernel
@@ -181,8 +197,11 @@ def bin_counts(values: Pointer, count: int, edges: Pointer, known: Pointer, code
 
 @kernel
 def cross_codes(codes: Pointer, others: Pointer, count: int) -> int:
+    """Hash the top 32 bits of both codes with seed 0, and their low 32 bits with seed 1."""
     for index in range(count):
-        codes[index] = hash_pair(codes[index], others[index])
+        one, other = codes[index], others[index]
+        first = _absorb(_absorb(u32(0), other >> u64(LOW_BITS)), one >> u64(LOW_BITS))
+        codes[index] = _code(first, _absorb(_absorb(u32(1), other), one), 8)
     return 0
 
 
@@ -207,11 +226,3 @@ def mark_missing(valid: Pointer, offset: int, count: int, missing: int, codes: P
         if not valid[(offset + index) >> 3] >> ((offset + index) & 7) & 1:
             codes[index] = missing
     return 0
-
-
-@inline
-def note_distinct(sketches: Pointer, field: int, code: Any) -> None:
-    """Keep the least code in each of a field's buckets, from which distinct values are counted."""
-    at = field * SKETCH_SIZE + (code & (SKETCH_SIZE - 1))
-    if code < sketches[at]:
-        sketches[at] = code

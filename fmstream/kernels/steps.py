@@ -10,33 +10,36 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numpy import float32 as f32
-from numpy import int64 as i64
 
 from fmstream.kernels.optimizers import HEAD
+from fmstream.kernels.rows import Row, Weights
 from fmstream.kernels.runtime.jit import inline
 from fmstream.kernels.runtime.simd import Pointer
-from fmstream.kernels.staging import Stage, Weights
 
 HALF = f32(0.5)
 Reader = Callable[..., Any]
 
 
 @inline
-def _nothing_shared(
-    weights: Weights, sums: Pointer, gradients: Pointer, loss_gradient: float, rate: float
-) -> None:
+def _add_nothing(sums: Pointer, gradients: Pointer, loss_gradient: float, shared: Pointer) -> None:
+    return
+
+
+@inline
+def _step_nothing(weights: Weights, shared: Pointer, rate: float) -> None:
     return
 
 
 class Steps(NamedTuple):
-    # (weights, stage, position, sums): write the sums; return the terms that need no partner.
+    # (weights, row, sums): write the sums; return the terms that need no partner.
     sum_features: Callable[..., Any]
     # (weights, sums, gradients): write the factor gradients; return the pairwise terms.
     interact: Callable[..., Any]
     # (weights, gradients, field, u): the derivative of the score in one feature's u.
     factor_gradient: Callable[..., Any]
-    # Learn whatever the family keeps outside the slots.
-    learn_shared: Callable[..., None] = _nothing_shared
+    # For weights that the family keeps outside the slots: add a row's gradient to `shared`,
+    add_shared: Callable[..., None] = _add_nothing
+    step_shared: Callable[..., None] = _step_nothing  # and take the batch's step.
 
 
 def padded(count: int) -> int:
@@ -46,17 +49,16 @@ def padded(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
-def reader(sparse: bool, saved: bool) -> Reader:
-    """Build `read`, which gives a staged item's linear term, and the x by which v counts."""
-    valued, head = sparse or saved, 1 if saved else HEAD
+def reader(feature: Callable[..., Any], saved: bool) -> Reader:
+    """Build `read`, for a feature's linear term, slot and field, and the x that scales v."""
+    head = 1 if saved else HEAD
 
     @inline
-    def read(weights: Weights, stage: Stage, item: int) -> tuple[Any, Any]:
-        x = stage.values[item] if valued else f32(1)
-        term = f32(weights.linear[i64(stage.slots[item]) * head]) * x
+    def read(weights: Weights, row: Row, item: int) -> tuple[Any, Any, Any, Any]:
+        slot, x, field = feature(row, item)
+        term = f32(weights.linear[slot * head]) * x
         if saved:
-            scales = 2 * stage.fields[item]
-            return term * weights.scales[scales], x * weights.scales[scales + 1]
-        return term, x
+            return term * weights.scales[2 * field], slot, field, x * weights.scales[2 * field + 1]
+        return term, slot, field, x
 
     return read

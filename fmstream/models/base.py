@@ -26,8 +26,6 @@ class Family(ABC):
     hashes_pairs: ClassVar = False  # Whether each pair of features is a feature too.
     most_fields: ClassVar[int | None] = None
     most_features: ClassVar[int | None] = None  # In a row.
-    # Whether partitions can share a row for less than it costs to exchange their sums.
-    splits: ClassVar = False
 
     @staticmethod
     def default_rank(fields: int) -> int:
@@ -47,6 +45,11 @@ class Family(ABC):
     def gradients_size(self) -> int:
         """Floats in a row's factor gradients."""
         return self.sums_size
+
+    @property
+    def shared_size(self) -> int:
+        """Floats in the gradient of the weights outside the slots."""
+        return 0
 
     def steps_per_row(self, features: float) -> float:
         """How many slots a row of so many features changes."""

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import float32 as f32
-from numpy import int64 as i64
 
+from fmstream.kernels.rows import Row, Weights
 from fmstream.kernels.runtime.jit import inline
 from fmstream.kernels.runtime.simd import (
     Pointer,
@@ -17,7 +17,6 @@ from fmstream.kernels.runtime.simd import (
     store,
     total,
 )
-from fmstream.kernels.staging import Stage, Weights, items_of
 from fmstream.kernels.steps import HALF, Reader, Steps
 from fmstream.models.base import Family
 
@@ -49,15 +48,14 @@ class ByGroup(Family):
         stride, groups, own_part = self.stride, self.groups, self.own_part()
 
         @inline
-        def sum_features(weights: Weights, stage: Stage, position: int, sums: Pointer) -> Any:
+        def sum_features(weights: Weights, row: Row, sums: Pointer) -> Any:
             for group in range(groups):
                 store(sums, group * stride, splat(0, stride))
-            first, last = items_of(stage, position)
             linear, squares = f32(0), splat(0, stride)
-            for item in range(first, last):
-                term, x = read(weights, stage, item)
-                group = weights.groups[stage.fields[item]]
-                u = load(weights.factors, i64(stage.slots[item]) * stride, stride) * x
+            for item in range(row.features):
+                term, slot, field, x = read(weights, row, item)
+                group = weights.groups[field]
+                u = load(weights.factors, slot * stride, stride) * x
                 linear += term
                 store(sums, group * stride, load(sums, group * stride, stride) + u)
                 squares += u * own_part(weights, group, u)

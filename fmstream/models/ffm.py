@@ -12,6 +12,7 @@ from numpy import float32 as f32
 from numpy import int64 as i64
 
 from fmstream.kernels.blocks import store_transposed
+from fmstream.kernels.rows import Row, Weights
 from fmstream.kernels.runtime.jit import inline
 from fmstream.kernels.runtime.simd import (
     Pointer,
@@ -23,7 +24,6 @@ from fmstream.kernels.runtime.simd import (
     store,
     total,
 )
-from fmstream.kernels.staging import Stage, Weights, items_of
 from fmstream.kernels.steps import HALF, Reader, Steps, padded
 from fmstream.models.by_group import ByGroup
 
@@ -97,16 +97,15 @@ class FFM(ByGroup):
 
         # With one feature in each field there is nothing to sum, and no field meets itself.
         @inline
-        def copy_features(weights: Weights, stage: Stage, position: int, sums: Pointer) -> Any:
-            first, last = items_of(stage, position)
+        def copy_features(weights: Weights, row: Row, sums: Pointer) -> Any:
             linear = f32(0)
-            for item in range(first, last):
-                term, x = read(weights, stage, item)
-                field = weights.groups[stage.fields[item]]
-                u = load(weights.factors, i64(stage.slots[item]) * stride, stride) * x
+            for item in range(row.features):
+                term, slot, field, x = read(weights, row, item)
+                group = weights.groups[field]
+                u = load(weights.factors, slot * stride, stride) * x
                 linear += term
-                store(sums, field * stride, u)
-                store(sums, field * (stride + width), splat(0, width))
+                store(sums, group * stride, u)
+                store(sums, group * (stride + width), splat(0, width))
             return linear
 
         @inline

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import float32 as f32
-from numpy import int64 as i64
 
+from fmstream.kernels.rows import Row, Weights
 from fmstream.kernels.runtime.jit import inline
 from fmstream.kernels.runtime.simd import (
     Pointer,
@@ -15,7 +15,6 @@ from fmstream.kernels.runtime.simd import (
     store,
     total,
 )
-from fmstream.kernels.staging import Stage, Weights, items_of
 from fmstream.kernels.steps import HALF, Reader, Steps
 from fmstream.models.base import Family
 
@@ -24,19 +23,16 @@ if TYPE_CHECKING:
 
 
 class FM(Family):
-    splits = True
-
     def steps(self, read: Reader) -> Steps:
         stride = self.stride
 
         @inline
-        def sum_features(weights: Weights, stage: Stage, position: int, sums: Pointer) -> Any:
-            first, last = items_of(stage, position)
+        def sum_features(weights: Weights, row: Row, sums: Pointer) -> Any:
             linear, summed = f32(0), splat(0, stride)
             squares, resting = summed, summed  # They take turns: a multiply-add is slow to finish.
-            for item in range(first, last):
-                term, x = read(weights, stage, item)
-                u = load(weights.factors, i64(stage.slots[item]) * stride, stride) * x
+            for item in range(row.features):
+                term, slot, _, x = read(weights, row, item)
+                u = load(weights.factors, slot * stride, stride) * x
                 linear += term
                 summed += u
                 squares, resting = resting, squares + u * u

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fmstream.kernels.rows import Weights
 from fmstream.kernels.runtime.jit import inline
 from fmstream.kernels.runtime.simd import (
     Pointer,
@@ -14,7 +15,6 @@ from fmstream.kernels.runtime.simd import (
     store,
     total,
 )
-from fmstream.kernels.staging import Weights
 from fmstream.kernels.steps import HALF, padded
 from fmstream.models.by_group import ByGroup
 
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 class GroupedFM(ByGroup):
     weighs_pairs = True
-    splits = True
 
     def own_part(self) -> Callable[..., Vector]:
         row = padded(self.groups)

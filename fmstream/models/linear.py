@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import float32 as f32
 
+from fmstream.kernels.rows import Row, Weights
 from fmstream.kernels.runtime.jit import inline
 from fmstream.kernels.runtime.simd import (
     Pointer,
     Vector,
 )
-from fmstream.kernels.staging import Stage, Weights, items_of
 from fmstream.kernels.steps import Reader, Steps
 from fmstream.models.base import Family
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 class Linear(Family):
     has_factors = False
-    splits = True
 
     @staticmethod
     def default_rank(fields: int) -> int:
@@ -28,11 +27,10 @@ class Linear(Family):
 
     def steps(self, read: Reader) -> Steps:
         @inline
-        def sum_features(weights: Weights, stage: Stage, position: int, sums: Pointer) -> Any:
-            first, last = items_of(stage, position)
+        def sum_features(weights: Weights, row: Row, sums: Pointer) -> Any:
             linear = f32(0)
-            for item in range(first, last):
-                linear += read(weights, stage, item)[0]
+            for item in range(row.features):
+                linear += read(weights, row, item)[0]
             return linear
 
         @inline

@@ -6,7 +6,6 @@ from fmstream.models.linear import Linear
 class Poly2(Linear):
     hashes_pairs = True
     most_features = 500
-    splits = False
 
     def steps_per_row(self, features: float) -> float:
         return features * (features + 1) / 2

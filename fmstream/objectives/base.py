@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Objective(ABC):
     """A *score* is what the model adds up, and the *link* turns it into a prediction.
 
-    `loss` and `gradient` are written with NumPy's functions and float32 constants, so that the
+    `loss` and its derivatives are written with NumPy's functions and float32 constants, so that the
     same lines serve kernels and arrays.
     """
 
@@ -35,6 +35,11 @@ class Objective(ABC):
     @abstractmethod
     def gradient(score: Any, label: Any) -> Any:
         """The derivative of `loss` in the score."""
+
+    @staticmethod
+    @abstractmethod
+    def curvature(score: Any, label: Any) -> Any:
+        """The derivative of `gradient` in the score, or more. It bounds a batch's step."""
 
     @abstractmethod
     def link(self, score: Any) -> Any:
@@ -73,17 +78,24 @@ class Objective(ABC):
 
     def batch_gradients(self) -> Callable[..., Any]:
         """Build the kernels' step. An objective whose rows compete overrides it."""
-        loss, gradient = inline(self.loss), inline(self.gradient)
+        loss, gradient, curvature = map(inline, (self.loss, self.gradient, self.curvature))
 
         @inline
         def gradients_of(
-            scores: Pointer, labels: Pointer, weights: Pointer, rows: int, gradients: Pointer
+            scores: Pointer,
+            labels: Pointer,
+            weights: Pointer,
+            rows: int,
+            gradients: Pointer,
+            curvatures: Pointer,
         ) -> Any:
-            """Write each row's weighted loss gradient, and return the weighted sum of losses."""
+            """Write each row's weighted derivatives, and return the weighted sum of losses."""
             summed = f32(0)
             for row in range(rows):
-                gradients[row] = gradient(scores[row], labels[row]) * weights[row]
-                summed += loss(scores[row], labels[row]) * weights[row]
+                score, label, weight = scores[row], labels[row], weights[row]
+                gradients[row] = gradient(score, label) * weight
+                curvatures[row] = curvature(score, label) * weight
+                summed += loss(score, label) * weight
             return summed
 
         return gradients_of

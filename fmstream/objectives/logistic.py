@@ -32,6 +32,11 @@ class Logistic(Objective):
         above_half = f32(1) / (f32(1) + odds)
         return np.maximum(odds, f32(score >= 0)) * above_half - label
 
+    @staticmethod
+    def curvature(score: Any, label: Any) -> Any:
+        odds = np.exp(-np.abs(score))
+        return odds / ((f32(1) + odds) * (f32(1) + odds))
+
     def link(self, score: Any) -> Any:
         if isinstance(score, float):
             return 1 / (1 + math.exp(-max(score, LOWEST_SCORE)))

@@ -32,6 +32,11 @@ class Poisson(Objective):
     def gradient(score: Any, label: Any) -> Any:
         return np.exp(np.minimum(score, HIGHEST_SCORE)) - label
 
+    @staticmethod
+    def curvature(score: Any, label: Any) -> Any:
+        # A step up from too low a score meets the curvature at the label.
+        return np.maximum(np.exp(np.minimum(score, HIGHEST_SCORE)), label)
+
     def link(self, score: Any) -> Any:
         if isinstance(score, float):
             return math.exp(min(score, float(HIGHEST_SCORE)))

@@ -22,6 +22,10 @@ class Squared(Objective):
     def gradient(score: Any, label: Any) -> Any:
         return score - label
 
+    @staticmethod
+    def curvature(score: Any, label: Any) -> Any:
+        return f32(1)
+
     def link(self, score: Any) -> Any:
         return score
 

@@ -10,9 +10,11 @@ from fmstream.retraining.ledger import Task
 from fmstream.sources.dataset import PERIOD, Dataset, Piece
 from fmstream.state.parameters import Parameters
 from fmstream.training.engines import Engines
+from fmstream.training.first_weights import (
+    constant_parameters,
+)
 from fmstream.training.hyperparameters import (
     Hyperparameters,
-    fresh_parameters,
     true_mean,
 )
 from fmstream.training.preparation import (
@@ -21,7 +23,7 @@ from fmstream.training.preparation import (
     scanned,
     tuned,
 )
-from fmstream.training.sizing import with_regions
+from fmstream.training.sizing import completed
 
 MOST_PARTITIONS = 14
 
@@ -41,17 +43,18 @@ def bootstrap(
     spec = outline_for(dataset, settings, progress)
     with contextlib.closing(engines(dataset, None, spec, settings, scratch)) as engine:
         stats = scanned(engine, dataset, progress)
-        spec = with_regions(spec, stats, settings)
+        ids = engine.id_counts()
+        spec = completed(spec, stats, ids.distinct, settings)
         hyperparameters, _ = tuned(
             lambda: make_tuning_set(engine, spec, stats, settings, None, 0, settings.epochs or 1),
             spec,
             stats,
+            ids,
             settings,
             dataset.threads,
             progress,
         )
     if spec.schema.target.time == PERIOD:  # From here on, partitions are read one at a time.
         spec = dataclasses.replace(spec, schema=spec.schema.with_target(time=None))
-    return fresh_parameters(
-        spec, hyperparameters, true_mean(stats, upstream * settings.keep_negatives)
-    ), hyperparameters
+    mean = true_mean(stats, upstream * settings.keep_negatives)
+    return constant_parameters(spec, hyperparameters, mean), hyperparameters

@@ -10,7 +10,6 @@ from typing import Any
 
 from fmstream.config import UpdateSettings
 from fmstream.errors import DataError, StoppedError
-from fmstream.kernels.blocks import Block
 from fmstream.progress import Progress
 from fmstream.retraining import ageing, checks, ledger
 from fmstream.retraining.ledger import Task, outcome
@@ -18,13 +17,17 @@ from fmstream.retraining.partitions import marks_of
 from fmstream.retraining.store import Entry, Quarantine, Store
 from fmstream.sources.dataset import Dataset, Piece
 from fmstream.state.parameters import Parameters
-from fmstream.state.record import Hyperparameters
+from fmstream.state.record import Hyperparameters, TableNotes
+from fmstream.training.admission import Admission, Layout, lay_out
 from fmstream.training.checkpoints import CHECKPOINT_FILE, Checkpointer, Fingerprint
+from fmstream.training.data.ids import IdCounts, KeyedRows
 from fmstream.training.data.stats import DatasetStats
 from fmstream.training.engine import Engine, MemoryEngine
 from fmstream.training.engines import Engines
-from fmstream.training.learner import partitions_for
+from fmstream.training.first_weights import continued_parameters
+from fmstream.training.learner import Batching
 from fmstream.training.preparation import holdout_cutoff, scanned
+from fmstream.training.sizing import table_notes
 from fmstream.training.trainer import Hooks, Position, Schedule, Trainer
 
 REWIND = (
@@ -39,7 +42,7 @@ MEND = "Mend it, or if the change is real give --accept {0}."
 class Held:
     """Rows that the gate judges by. The next partition's turn begins by learning them."""
 
-    rows: Block
+    rows: KeyedRows
     negatives_kept: float
 
 
@@ -55,6 +58,8 @@ class Journal:
     entries: list[Entry] = field(default_factory=list)
     aside: dict[str, Quarantine] = field(default_factory=dict)
     outcomes: list[dict[str, Any]] = field(default_factory=list)
+    batching: Batching = field(default_factory=Batching)
+    table: TableNotes | None = None  # As the last partition left it.
     has_new_weights: bool = False  # Their unit is then taken from the next partition.
 
 
@@ -179,57 +184,78 @@ class Candidate(Hooks):
         journal.outcomes.append(outcome(partition, "learned", reason, stats.rows))
         return stats, kept
 
-    def _schedule(self, rows: int, negatives_kept: float) -> Schedule:
+    def _schedule(self, rows: int, features: float, negatives_kept: float) -> Schedule:
         return Schedule(
             self.journal.hyperparameters,
             epochs=1,
             rows=rows,
             shuffle=not self.settings.no_shuffle,
             negatives_kept=(negatives_kept, negatives_kept),
+            batching=Batching.of(self.parameters.spec, rows, features),
         )
 
-    def _begin(self, number: int, task: Task) -> None:
+    def _make_slots(self, ids: IdCounts) -> Layout:
+        """Admit the ids that these counts make frequent enough, and drop the stale ones."""
+        used = self.journal.hyperparameters
+        admission = dataclasses.replace(
+            Admission.of(self.settings, used.min_count),
+            day=self.journal.day or 0,
+            expire_after=self.settings.expire_after,
+        )
+        layout = lay_out(self.parameters.spec, ids, admission, self.parameters)
+        self.parameters = continued_parameters(self.parameters, layout, used)
+        return layout
+
+    def _begin(self, number: int, task: Task, ids: IdCounts, batching: Batching) -> None:
         """Learn the rows that the last gate used, and move the clock to this partition."""
         journal, period = self.journal, task.partition.period
         if self.held:
-            schedule = self._schedule(self.held.rows.rows, self.held.negatives_kept)
+            rows = self.held.rows
+            self._make_slots(rows.id_counts())
+            schedule = self._schedule(rows.rows, rows.features_per_row, self.held.negatives_kept)
             Trainer(MemoryEngine(self.held.rows), schedule, lambda: self.parameters).run()
         # Without dates in the paths, each run that learns something counts as a day.
         day = int(period[0] // 86400) if period else (journal.day or 0) + (journal.task < 0)
         if journal.day is not None and day > journal.day:
-            if self.settings.expire_after:
-                ageing.expire(self.parameters, journal.day, self.settings.expire_after)
+            ageing.bridge_pause(self.parameters, day - journal.day)
             ageing.fade(self.parameters, day - journal.day, self.settings.half_life)
         journal.day = max(day, journal.day or 0)
         journal.task, journal.position = number, Position()
+        layout = self._make_slots(ids.without_held())
+        journal.table = table_notes(
+            self.parameters.spec, layout.vocabulary, ids.distinct, layout.rare_shares
+        )
+        journal.batching = batching
 
     def _learn(self, number: int, task: Task, stats: DatasetStats, kept: float) -> None:
         journal, settings, engine = self.journal, self.settings, self._engine
+        cutoff, spec = holdout_cutoff(stats, settings.holdout), self.parameters.spec
+        held = 0 if cutoff is None else engine.hold_out(cutoff)
+        ids, features = engine.id_counts(), stats.features_per_row(spec.schema)
         if journal.task != number:
-            self._begin(number, task)
+            self._begin(number, task, ids, Batching.of(spec, stats.rows, features, engine.threads))
         if journal.has_new_weights:
             journal.hyperparameters = dataclasses.replace(
                 journal.hyperparameters, mean_weight=stats.mean_weight
             )
             journal.has_new_weights = False
-        cutoff, spec = holdout_cutoff(stats, settings.holdout), self.parameters.spec
         schedule = dataclasses.replace(
-            self._schedule(stats.rows, kept),
+            self._schedule(stats.rows, features, kept),
             epochs=settings.epochs or 1,
             cutoff=cutoff,
-            partitions=partitions_for(spec, journal.hyperparameters, stats, engine.threads),
+            batching=journal.batching,
         )
         trainer = Trainer(
             engine, schedule, lambda: self.parameters, journal.position, self, self.progress
         )
         self.parameters, self.held = trainer.run(), None
         if cutoff is not None:
-            self.held = Held(engine.sample(engine.hold_out(cutoff), held=True), kept)
+            self.held = Held(engine.sample(held, held=True), kept)
         if not journal.trained and self.held:
             # The first partition met no model, so its held rows start the history of the checks.
             view = checks.model_view(self.parameters, self.held.rows, kept)
             fields = self.parameters.spec.schema.fields
-            for few in itertools.compress(fields, stats.distinct <= MANY_VALUES):
+            for few in itertools.compress(fields, ids.distinct <= MANY_VALUES):
                 view["unseen"].pop(few.name, None)
             journal.entries[-1].profile = (journal.entries[-1].profile or {}) | view
         journal.trained = True

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from fmstream.features.schema import Schema
-from fmstream.kernels.blocks import CODE, FIELD, HEADER, Block
-from fmstream.kernels.optimizers import COUNT
+from fmstream.kernels.blocks import FIELD, HEADER, ID
+from fmstream.kernels.vocabulary import ABSENT, RARE_INDEX
 from fmstream.scoring.metrics import Metrics, Scored
 from fmstream.state.parameters import Parameters
+from fmstream.state.vocabulary import KeyTable, indices_of, within_regions
+from fmstream.training.data.ids import KeyedRows
 from fmstream.training.data.stats import DatasetStats
 from fmstream.training.hyperparameters import true_mean
 
@@ -25,18 +27,29 @@ ERRORS = 4  # Standard errors.
 ROW_FACTOR, LABEL_MARGIN, SHARE_MARGIN, LOSS_FACTOR, LEAST_SKILL = 5, 0.5, 0.25, 1.5, 0.15
 
 
-def model_view(parameters: Parameters, sample: Block, negatives_kept: float) -> Profile:
+def _ids_of(rows: KeyedRows, schema: Schema, number: int) -> np.ndarray:
+    """A field's values, as places in the rows' keys."""
+    if schema.fields[number].single_valued:
+        return rows.block.records[:, HEADER + number]
+    return rows.block.entries[rows.block.entries[:, FIELD] == number, ID]
+
+
+def model_view(parameters: Parameters, sample: KeyedRows, negatives_kept: float) -> Profile:
     """How the rows look to a model that has not learned them."""
-    spec, unseen = parameters.spec, {}
+    spec, vocabulary, unseen = parameters.spec, parameters.vocabulary, {}
+    keys = within_regions(sample.keys, vocabulary.sizes)
+    is_unseen = (vocabulary.find(keys) == ABSENT) & (
+        KeyTable(parameters.pending.keys).find(keys) == ABSENT
+    )
+    is_unseen |= indices_of(keys) == RARE_INDEX
     for number, field in enumerate(spec.schema.fields):
-        if field.hashed:
-            entries = sample.entries[sample.entries[:, FIELD] == number]
-            codes = sample.records[:, HEADER + number] if field.single_valued else entries[:, CODE]
-            if len(codes) and np.ptp(codes):  # One new value, such as a new month, says nothing.
-                unseen[field.name] = float(
-                    (parameters.heads[spec.slots_of(number, codes), COUNT] == 0).mean()
-                )
-    scored = Scored.of(sample, parameters.scorer.scores(sample), negatives_kept)
+        ids = _ids_of(sample, spec.schema, number)
+        if (
+            field.hashed and len(ids) and np.ptp(ids)
+        ):  # One new value, such as a month, says nothing.
+            unseen[field.name] = float(is_unseen[ids].mean())
+    block = sample.under(vocabulary)
+    scored = Scored.of(block, parameters.scorer.scores(block), negatives_kept)
     metrics = Metrics(spec.objective, buckets=0)
     metrics.add(scored)
     constant, varied = metrics.constant_value(), np.ptp(scored.labels) and np.ptp(scored.scores)
@@ -48,11 +61,11 @@ def model_view(parameters: Parameters, sample: Block, negatives_kept: float) -> 
     }
 
 
-def _missing_shares(schema: Schema, sample: Block) -> dict[str, float]:
-    shares = {}
+def _missing_shares(schema: Schema, rows: KeyedRows) -> dict[str, float]:
+    shares, sample = {}, rows.block
     for number, field in enumerate(schema.fields):
         if field.single_valued and field.missing_code is not None:
-            is_missing = sample.records[:, HEADER + number] == field.missing_code
+            is_missing = indices_of(rows.keys)[_ids_of(rows, schema, number)] == field.missing_code
             shares[field.name] = float(is_missing.mean())
         elif not field.single_valued:
             entries = np.flatnonzero(sample.entries[:, FIELD] == number)
@@ -62,7 +75,11 @@ def _missing_shares(schema: Schema, sample: Block) -> dict[str, float]:
 
 
 def profile_of(
-    parameters: Parameters, stats: DatasetStats, sample: Block, negatives_kept: float, trained: bool
+    parameters: Parameters,
+    stats: DatasetStats,
+    sample: KeyedRows,
+    negatives_kept: float,
+    trained: bool,
 ) -> Profile:
     """`level` is the mean label as log odds, or in deviations; `error` is its standard error."""
     spec, mean, rows = parameters.spec, true_mean(stats, negatives_kept), stats.rows

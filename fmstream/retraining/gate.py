@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fmstream.kernels.blocks import Block
 from fmstream.scoring.metrics import Scored
 from fmstream.state.scorer import Scorer
+from fmstream.training.data.ids import KeyedRows
 
 ERRORS = 3  # Standard errors.
 CALIBRATION_MARGIN = 0.1  # Of the mean label; for squared loss, of the labels' deviation.
@@ -20,12 +20,13 @@ def _mean_and_error(values: np.ndarray, weights: np.ndarray) -> tuple[float, flo
 
 
 def judge(
-    candidate: Scorer, live: Scorer, rows: Block, negatives_kept: float, tolerance: float
+    candidate: Scorer, live: Scorer, rows: KeyedRows, negatives_kept: float, tolerance: float
 ) -> tuple[dict[str, Any], list[str]]:
     """The figures, and the reasons to reject the candidate. No reasons means that it passes."""
     spec, reasons = candidate.spec, []
     ours, theirs = (
-        Scored.of(rows, model.scores(rows), negatives_kept) for model in (candidate, live)
+        Scored.of(rows.block, model.scores(rows.under(model.vocabulary)), negatives_kept)
+        for model in (candidate, live)
     )
     loss, live_loss = ours.metric(spec.objective), theirs.metric(spec.objective)
     base, _ = _mean_and_error(theirs.losses(spec.objective), ours.weights)

@@ -39,7 +39,7 @@ from fmstream.state.saved import SavedModel
 from fmstream.training.checkpoints import CHECKPOINT_FILE, Fingerprint
 from fmstream.training.consistency import checked
 from fmstream.training.engines import open_engines
-from fmstream.training.hyperparameters import fresh_parameters
+from fmstream.training.first_weights import constant_parameters
 from fmstream.training.job import request_for_training
 from fmstream.training.output_folder import spill_folder
 from fmstream.training.parent import Parent
@@ -227,7 +227,7 @@ def _conclude(
     reasons: list[str] = []
     if learned and held:
         # A first model must at least match a constant.
-        rival = parent or fresh_parameters(
+        rival = parent or constant_parameters(
             parameters.spec, journal.hyperparameters, (learned[-1].profile or {})["mean"]
         )
         tolerance = candidate.settings.tolerance

@@ -39,7 +39,7 @@ def predict_batches(
     """The kept columns and `prediction`, which is null for a bad row that is passed over."""
 
     def predict(encoded: Encoded) -> pa.RecordBatch:
-        predictions = scorer.link(scorer.scores(encoded.block))
+        predictions = scorer.link(scorer.scores(scorer.block_of(encoded.hashed)))
         valid = np.packbits(~encoded.findings.bad, bitorder="little")
         buffers = [pa.py_buffer(valid), pa.py_buffer(predictions)]
         column = pa.Array.from_buffers(pa.float64(), len(predictions), buffers)
@@ -77,9 +77,10 @@ def evaluate(
     progress: Progress,
 ) -> Evaluation:
     def score(encoded: Encoded) -> tuple[Scored, dict[str, np.ndarray]]:
-        scored = Scored.of(encoded.block, scorer.scores(encoded.block))
+        block = scorer.block_of(encoded.hashed)
+        scored = Scored.of(block, scorer.scores(block))
         good = np.flatnonzero(~encoded.findings.bad)
-        if len(good) < encoded.block.rows:
+        if len(good) < block.rows:
             scored = Scored(*(values[good] for values in scored))
         return scored, _segments(encoded.batch.take(good).columns[key_of(by)], by) if by else {}
 

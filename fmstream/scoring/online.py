@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 
 from fmstream.errors import DataError
 from fmstream.features.encoder import encode
+from fmstream.features.kinds.base import Pairs
 from fmstream.features.schema import Schema
 from fmstream.features.single import RowEncoder, look_up
 from fmstream.kernels.blocks import ENTRY, ENTRY_COUNT, HEADER, Block
+from fmstream.kernels.vocabulary import find_row
 from fmstream.sources.batch import Batch, key_of
 from fmstream.sources.inputs import as_array, as_table
 from fmstream.sources.tables import batch_of
@@ -26,34 +28,48 @@ class OneRow(threading.local):
     """Each thread that uses this object gets buffers, and a packed kernel call, of its own."""
 
     def __init__(self, scorer: Scorer, schema: Schema) -> None:
-        self._scorer, self._encode, self._dense = (
-            scorer,
-            RowEncoder(schema).encode,
+        self._scorer, self._encode = scorer, RowEncoder(schema).encode
+        self._single_valued, self._has_lists = (
             schema.single_valued,
+            schema.single_valued < len(schema.fields),
         )
-        self._pack = struct.Struct(f"{1 + schema.single_valued}I").pack_into
+        self._pack = struct.Struct(f"{schema.single_valued}Q").pack_into
         self._make_room(0)
 
     def _make_room(self, entries: int) -> None:
-        record = np.zeros((1, HEADER + self._dense), np.uint32)
+        record = np.zeros((1, HEADER + self._single_valued), np.uint32)
         record[0, ENTRY_COUNT] = self._room = entries
-        self._block = Block.of(record, np.zeros((entries, ENTRY), np.uint32))
-        raw = np.zeros(1, np.float32)
-        self._call, self.context = self._scorer.bound(self._block, raw)
-        self._record, self._raw = record.data, raw.data
+        self._block = block = Block.of(record, np.zeros((entries, ENTRY), np.uint32))
+        codes, raw = np.zeros(self._single_valued + entries, np.uint64), np.zeros(1, np.float32)
+        regions = np.array(self._scorer.regions, np.int64)
+        self._find = find_row.bind(self._scorer.vocabulary.index, regions, codes, block)
+        self._call, self.context = self._scorer.bound(block, raw)
+        self._codes, self._raw = codes.data, raw.data
+
+    def _pack_lists(self, lists: list[Pairs]) -> None:
+        items = [
+            (*pair, field)
+            for field, pairs in enumerate(lists, self._single_valued)
+            for pair in pairs
+        ]
+        if len(items) > self._room:
+            self._make_room(len(items))
+        self._block.records[0, ENTRY_COUNT] = len(items)
+        if items:
+            codes, words = (
+                [item[0] for item in items],
+                [word for item in items for word in item[1:]],
+            )
+            struct.pack_into(f"{len(items)}Q", self._codes, 8 * self._single_valued, *codes)
+            struct.pack_into("4xfI" * len(items), self._block.entries.data, 0, *words)
 
     def score(self, row: Mapping[str, Any]) -> float:
-        encoded, count = self._encode(row), 0
-        if len(encoded) > self._dense:
-            fields = enumerate(encoded[self._dense :], self._dense)
-            words = [word for field, pairs in fields for pair in pairs for word in (*pair, field)]
-            count = len(words) // ENTRY
-            if count > self._room:
-                self._make_room(count)
-            if count:
-                struct.pack_into("IfI" * count, self._block.entries.data, 0, *words)
-            del encoded[self._dense :]
-        self._pack(self._record, 4 * ENTRY_COUNT, count, *encoded)
+        encoded = self._encode(row)
+        if self._has_lists:
+            self._pack_lists(encoded[self._single_valued :])
+            del encoded[self._single_valued :]
+        self._pack(self._codes, 0, *encoded)
+        self._find()
         self._call()
         score: float = self._scorer.finish(self._raw[0])
         return score
@@ -100,7 +116,7 @@ class Online:
         if shared:
             shared.score(context)
         raw = np.empty(count, np.float32)
-        scorer.bound(encoded.block, raw, shared.context if shared else None)[0]()
+        scorer.bound(scorer.block_of(encoded.hashed), raw, shared.context if shared else None)[0]()
         predictions: NDArray[np.float64] = scorer.link(scorer.finish(raw.astype(np.float64)))
         return predictions
 

@@ -25,10 +25,11 @@ from fmstream.errors import DamagedError
 from fmstream.files import replacing
 from fmstream.kernels.runtime.memory import aligned_zeros
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DTYPES: dict[str, Any] = {
     "F64": np.float64,
     "F32": np.float32,
+    "I64": np.int64,
     "U64": np.uint64,
     "U32": np.uint32,
     "U16": np.uint16,
@@ -60,13 +61,15 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], about: Mapping[str,
     metadata = {"checksum": "0" * 32, "format_version": str(FORMAT_VERSION), **texts}
     header: dict[str, Any] = {"__metadata__": metadata}
     offset = 0
+    # Wider types first, so that every tensor is aligned.
+    tensors = dict(sorted(tensors.items(), key=lambda item: -np.dtype(item[1].dtype).itemsize))
     for name, (dtype, shape, _) in tensors.items():
         code = next(code for code, known in DTYPES.items() if known == dtype)
         end = offset + math.prod(shape) * np.dtype(dtype).itemsize
         header[name] = {"dtype": code, "shape": shape, "data_offsets": [offset, end]}
         offset = end
     text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-(8 + len(text)) % 64)  # The first tensor then starts on a cache line.
+    text += b" " * (-(8 + len(text)) % 64)
     start = struct.pack("<Q", len(text)) + text
     digest = xxhash.xxh3_128(start[_COVERED:])
     with replacing(path) as file:

@@ -1,67 +1,76 @@
 """The weights and optimizer state of a model in training, and their way to and from a file."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fmstream.errors import DamagedError, DivergedError, TooLargeError, UsageError
 from fmstream.kernels.optimizers import COUNT, HEAD, LINEAR
+from fmstream.kernels.rows import Pairs, Weights
 from fmstream.kernels.runtime.memory import aligned_zeros
-from fmstream.kernels.staging import Weights
 from fmstream.kernels.steps import padded
 from fmstream.records import to_stored
 from fmstream.state import migration
 from fmstream.state.file import Tensor, TensorFile, row_slices, write_tensors
 from fmstream.state.scorer import Scorer
 from fmstream.state.spec import ModelSpec, packed_meets
-from fmstream.state.tensors import TENSORS, Declared
+from fmstream.state.stored_slots import StoredSlots
+from fmstream.state.tensors import OPTIONAL_BUFFERS, TENSORS, Declared
+from fmstream.state.vocabulary import Keys, Vocabulary, keys_of
 from fmstream.system import in_units, usable_memory
 
 MEMORY_SHARE = 0.9
 
 
-def table_size(spec: ModelSpec, carries: bool) -> int:
-    return spec.slots * (spec.slot_size + 4 * carries)
+class Pending(NamedTuple):
+    """Ids that have been seen, but too seldom for a slot so far."""
 
-
-def check_memory(size: int, what: str) -> None:
-    if size > MEMORY_SHARE * usable_memory():
-        raise TooLargeError(
-            f"{what} needs {in_units(size)} of memory, and this process may use "
-            f"{in_units(usable_memory())}. Lower --bits or --rank."
-        )
+    keys: Keys = np.empty(0, np.uint64)
+    counts: NDArray[np.float32] = np.empty(0, np.float32)
+    last_seen: NDArray[np.int32] = np.empty(0, np.int32)
 
 
 class Parameters:
-    """Untouched slots are all zeros, so making a table fills nothing."""
+    """The vocabulary's slots come first, and then those of Poly2's pairs."""
 
-    def __init__(self, spec: ModelSpec, carries: bool = False) -> None:
+    def __init__(self, spec: ModelSpec, vocabulary: Vocabulary, carries: bool = False) -> None:
         """`carries`: whether the optimizer keeps a remainder for each linear weight."""
-        self.spec, slots = spec, spec.slots
-        what = f"A table of 2^{spec.bits} slots at rank {spec.rank}"
-        check_memory(table_size(spec, carries), what)
+        self.spec, self.vocabulary, self.pending = spec, vocabulary, Pending()
+        self.slots = len(vocabulary) + spec.pair_slots
         widths = {"heads": HEAD, "factors": spec.family.stride, "carried": int(carries)}
+        size = 4 * self.slots * sum(widths.values())
+        too_large = TooLargeError(
+            f"A table of {self.slots:,} slots at rank {spec.rank} needs {in_units(size)}, "
+            f"and this process may use {in_units(usable_memory())}. Lower --memory or --rank."
+        )
+        if size > MEMORY_SHARE * usable_memory():
+            raise too_large
         try:
-            self.buffers: dict[str, NDArray[Any]] = {
-                name: aligned_zeros(slots * width, np.float32).reshape(slots, width)
-                for name, width in widths.items()
-            }
-        except OSError as error:
-            size = in_units(table_size(spec, carries))
-            raise TooLargeError(f"{what} needs {size}: {error.strerror}.") from None
+            self.buffers = {name: self._zeros(width, np.float32) for name, width in widths.items()}
+        except OSError:
+            raise too_large from None
         self.buffers["bias"] = aligned_zeros(HEAD, np.float32)[None]
         self.buffers["meets"] = packed_meets(spec.first_meets())[None]
         self.heads, self.factors = self.buffers["heads"], self.buffers["factors"]
         self.bias, self.meets = self.buffers["bias"][0], self.buffers["meets"][0]
 
-    def track_use(self) -> NDArray[np.int32]:
-        """Where ids expire: each slot's last day of use, and the bits of its count on that day."""
-        if "last_seen" not in self.buffers:
-            self.buffers["last_seen"] = aligned_zeros(2 * self.spec.slots, np.int32).reshape(-1, 2)
-        return self.buffers["last_seen"]
+    def _zeros(self, width: int, dtype: Any) -> NDArray[Any]:
+        return aligned_zeros(self.slots * width, dtype).reshape(self.slots, width)
+
+    def optional(self, name: str) -> NDArray[Any]:
+        """One of OPTIONAL_BUFFERS, for the vocabulary's slots. It is made on first use."""
+        if name not in self.buffers:
+            self.buffers[name] = self._zeros(1, OPTIONAL_BUFFERS[name])
+        return self.buffers[name][: len(self.vocabulary), 0]
+
+    @property
+    def counts(self) -> NDArray[np.float32]:
+        """How often each slot of the vocabulary has occurred."""
+        return self.heads[: len(self.vocabulary), COUNT]
 
     def tensors(self) -> Iterator[tuple[Declared, NDArray[Any]]]:
         """A writable view of each tensor that this model has."""
@@ -74,43 +83,56 @@ class Parameters:
                 if view.size or tensor.is_weight:
                     yield tensor, view
 
-    @property
+    @functools.cached_property
     def weights(self) -> Weights:
-        no_index, no_scales = np.empty(0, np.uint32), np.empty(0, np.float32)
-        groups = self.spec.group_of_field
-        return Weights(self.heads, self.factors, groups, self.meets, no_index, no_scales)
+        pairs: Pairs = self.spec.pairs(self.vocabulary)
+        no_scales, groups = np.empty(0, np.float32), self.spec.group_of_field
+        return Weights(self.heads, self.factors, groups, self.meets, no_scales, pairs)
 
     @property
     def scorer(self) -> Scorer:
-        return Scorer(self.spec, self.weights, float(self.bias[LINEAR]))
+        return Scorer(self.spec, self.vocabulary, self.weights, float(self.bias[LINEAR]))
 
-    def touched(self, nonzero_only: bool = False) -> NDArray[np.uint32]:
-        """The slots that training has seen; or, of those, the ones that a lasso has left."""
-        parts = []
-        for rows in row_slices(len(self.heads), 4 * HEAD):
-            slots = np.flatnonzero(self.heads[rows, COUNT] != 0) + rows.start
-            if nonzero_only:
-                slots = slots[(self.heads[slots, LINEAR] != 0) | self.factors[slots].any(axis=1)]
-            parts.append(slots.astype(np.uint32))
-        return np.concatenate(parts)
+    def _worth_saving(self, nonzero_only: bool) -> NDArray[np.bool_]:
+        is_saved = np.ones(self.slots, bool)
+        is_saved[len(self.vocabulary) :] = self.heads[len(self.vocabulary) :, COUNT] != 0
+        if nonzero_only:
+            for rows in row_slices(self.slots, self.spec.slot_size):
+                is_saved[rows] = (self.heads[rows, LINEAR] != 0) | self.factors[rows].any(axis=1)
+        return is_saved
 
     def save(self, path: Path, about: Mapping[str, Any], nonzero_only: bool = False) -> str:
-        """Write the touched slots, a piece at a time. Returns the file's checksum."""
-        slots = self.touched(nonzero_only)
+        """Write it a piece at a time, and return the file's checksum.
 
-        def gathered(tensor: Declared) -> Iterator[NDArray[Any]]:
-            buffer = self.buffers[tensor.buffer]  # Whole rows are far quicker to gather.
-            for rows in row_slices(len(slots), max(buffer[:1].nbytes, 4 * HEAD)):
-                yield _finite(buffer.take(slots[rows], axis=0)[:, tensor.columns])
+        With `nonzero_only`, only the key is kept of a slot that a lasso has emptied.
+        """
+        is_saved, own = self._worth_saving(nonzero_only), len(self.vocabulary)
+        pairs = np.flatnonzero(is_saved[own:])
+        pair_keys = keys_of(np.full(len(pairs), len(self.spec.schema.fields)), pairs)
+        keys = np.append(self.vocabulary.keys[is_saved[:own]], pair_keys)
 
-        stored = {}
+        def pieces(tensor: Declared) -> Iterator[NDArray[Any]]:
+            buffer = self.buffers[tensor.buffer]
+            for rows in row_slices(self.slots, buffer[:1].nbytes):
+                piece = buffer[rows]
+                if len(keys) < self.slots:
+                    piece = piece.compress(is_saved[rows], axis=0)
+                yield _finite(np.ascontiguousarray(piece[:, tensor.columns]))
+
+        stored = {"keys": Tensor.of(keys)}
+        if not is_saved[:own].all():
+            stored["zero_keys"] = Tensor.of(self.vocabulary.keys[~is_saved[:own]])
+        if len(self.pending.keys):
+            stored |= {
+                f"pending_{name}": Tensor.of(a) for name, a in self.pending._asdict().items()
+            }
         for tensor, view in self.tensors():
             if tensor.per_slot:
-                shape = (len(slots), *view.shape[1:])
-                stored[tensor.name] = Tensor(view.dtype, shape, gathered(tensor))
+                stored[tensor.name] = Tensor(
+                    view.dtype, (len(keys), *view.shape[1:]), pieces(tensor)
+                )
             else:
                 stored[tensor.name] = Tensor.of(_finite(view))
-        stored["slots"] = Tensor.of(slots)
         records = {key: to_stored(record) for key, record in about.items()}
         return write_tensors(path, stored, {"design": self.spec.to_stored(), **records})
 
@@ -119,25 +141,35 @@ class Parameters:
         """`spec` stands in for the file's own, with which it must share its layout."""
         if "counts" not in file and "state" not in file:
             raise UsageError(f"{file.path} is an export, with no optimizer state to go on from.")
-        parameters, slots = Parameters(spec or ModelSpec.of(file), carries), file.array("slots")
-        if "last_seen" in file:
-            parameters.track_use()
+        spec = spec or ModelSpec.of(file)
+        stored = StoredSlots.of(file, spec)
+        parameters = Parameters(spec, stored.vocabulary, carries)
+        for name in OPTIONAL_BUFFERS.keys() & file.names:
+            parameters.optional(name)
         try:
             for tensor, view in parameters.tensors():
-                name, part = tensor.name, slice(None)
-                if name not in file:
-                    name, part = migration.TENSOR_PARTS.get(name, (name, part))
+                name, part = migration.source_of(tensor.name, file)
                 if not tensor.per_slot:
                     view[:] = file.array(name)[..., part].reshape(view.shape)
                 elif name in file or tensor.buffer != "carried":
-                    if file.shape(name)[0] != len(slots):
+                    if file.shape(name)[0] != len(stored.keys):
                         raise ValueError
                     for rows, piece in file.pieces(name):
-                        shape = (len(slots[rows]), *view.shape[1:])
-                        view[slots[rows]] = piece[..., part].reshape(shape)
+                        shape = (len(piece), *view.shape[1:])
+                        view[stored.slots_at(rows)] = piece[..., part].reshape(shape)
+            if "pending_keys" in file:
+                parameters.pending = _pending_in(file)
         except (KeyError, IndexError, ValueError):
             raise DamagedError(f"{file.path} is damaged: its tensors do not fit it.") from None
         return parameters
+
+
+def _pending_in(file: TensorFile) -> Pending:
+    pending = Pending(*(file.array(f"pending_{name}") for name in Pending._fields))
+    for array, empty in zip(pending, Pending(), strict=True):
+        if array.shape != (pending.keys.size,) or array.dtype != empty.dtype:  # type: ignore[attr-defined]
+            raise ValueError
+    return pending
 
 
 def _finite(values: NDArray[Any]) -> NDArray[Any]:

@@ -23,6 +23,7 @@ class Hyperparameters:
     first_factors: float  # Their standard deviation.
     mean_weight: float  # Weights are divided by it, so that their unit does not matter.
     epoch_rows: int  # Over which the group lasso rises to its full strength.
+    min_count: int = 1  # The occurrences from which an id gets a slot.
     loss_unit: float = 1.0  # See `Objective.loss_unit`.
 
     @property
@@ -47,6 +48,7 @@ class FieldNotes(msgspec.Struct):
     distinct: int
     slots: int
     collisions: float
+    rare: float = 0.0  # The share of its values that have no slot of their own.
 
 
 class TableNotes(msgspec.Struct):
@@ -55,6 +57,7 @@ class TableNotes(msgspec.Struct):
     distinct: int
     collisions: float
     fields: list[FieldNotes]
+    slots: int = 0
 
 
 class TrainingRecord(msgspec.Struct):

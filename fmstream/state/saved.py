@@ -1,4 +1,4 @@
-"""A model's file, open for scoring: touched slots only."""
+"""A model's file, open for scoring."""
 
 import functools
 import math
@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from fmstream.errors import DamagedError, UsageError
-from fmstream.kernels.scoring import index_slots
-from fmstream.kernels.staging import Weights
+from fmstream.kernels.rows import Weights
+from fmstream.kernels.runtime.memory import aligned_zeros
 from fmstream.records import from_stored
 from fmstream.state.file import TensorFile
 from fmstream.state.record import TrainingRecord
 from fmstream.state.scorer import Scorer
 from fmstream.state.spec import ModelSpec, packed_meets
+from fmstream.state.stored_slots import StoredSlots
+from fmstream.state.vocabulary import Vocabulary
 
 MODEL_FILE, STORE_FILE = "model.safetensors", "store.json"
 
@@ -35,10 +37,10 @@ class SavedModel:
     def __init__(self, path: str | os.PathLike[str], verify: bool = True) -> None:
         self.file = TensorFile(model_file(path), verify)
         self.spec = ModelSpec.of(self.file)
-        regions, count = len(self.spec.sizes), math.prod(self.file.shape("slots"))
+        regions = len(self.spec.sizes)
+        count = math.prod(self.file.shape("slots" if "slots" in self.file else "keys"))
         weight_types = (np.float32, np.int16, np.int8)
         expected = {
-            "slots": ((count,), (np.uint32,)),
             "linear": ((count,), weight_types),
             "factors": ((count, self.spec.family.stride), weight_types),
             "meets": (self.spec.first_meets().shape, (np.float32,)),
@@ -52,20 +54,34 @@ class SavedModel:
 
     def read_weights(self) -> "SavedModel":
         """From now on, whatever happens to the file cannot change a score."""
-        _ = self.slots, self.linear, self.factors, self.meets, self.bias, self.scales
+        _ = self.stored, self.linear, self.factors, self.meets, self.bias, self.scales
         return self
 
-    @property
-    def slots(self) -> np.ndarray:
-        return self.file.array("slots")
+    @functools.cached_property
+    def stored(self) -> StoredSlots:
+        return StoredSlots.of(self.file, self.spec)
 
     @property
+    def vocabulary(self) -> Vocabulary:
+        return self.stored.vocabulary
+
+    def per_slot(self, name: str) -> np.ndarray:
+        """A tensor with a row for every slot, also for those of zeros that the file leaves out."""
+        rows = self.file.array(name)
+        if self.stored.slots is None:
+            return rows
+        shape = (len(self.vocabulary) + self.spec.pair_slots, *rows.shape[1:])
+        whole = aligned_zeros(math.prod(shape), rows.dtype).reshape(shape)
+        whole[self.stored.slots] = rows
+        return whole
+
+    @functools.cached_property
     def linear(self) -> np.ndarray:
-        return self.file.array("linear")
+        return self.per_slot("linear")
 
-    @property
+    @functools.cached_property
     def factors(self) -> np.ndarray:
-        return self.file.array("factors")
+        return self.per_slot("factors")
 
     @property
     def meets(self) -> np.ndarray:
@@ -90,29 +106,20 @@ class SavedModel:
 
     @functools.cached_property
     def scorer(self) -> Scorer:
-        """Built on first use, since its index takes a pass over the slots."""
-        spec, linear, factors = self.spec, self.linear, self.factors
-        index = np.zeros(2 * (spec.slots // 32 + 1), np.uint32)
-        if index_slots(self.slots, len(self.slots), spec.slots, index):
-            raise DamagedError(f"{self.file.path} is damaged: its slots are out of order.")
-        if not len(self.slots):  # An absent slot reads the first stored one, times zero.
-            linear = np.zeros(1, linear.dtype)
-            factors = np.zeros(spec.family.stride, factors.dtype)
+        spec, pairs = self.spec, self.spec.pairs(self.vocabulary)
         meets = packed_meets(self.meets)
-        weights = Weights(linear, factors, spec.group_of_field, meets, index, self.scales)
-        return Scorer(spec, weights, self.bias)
+        weights = Weights(self.linear, self.factors, spec.group_of_field, meets, self.scales, pairs)
+        return Scorer(spec, self.vocabulary, weights, self.bias)
 
-    def weights_at(self, rows: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The linear weights and factors of these stored rows, as floats."""
-        scales = self.scales[self.spec.fields_of(self.slots[rows])]
-        return self.linear[rows] * scales[:, 0], self.factors[rows] * scales[:, 1:]
+    def fields_of(self, slots: np.ndarray) -> np.ndarray:
+        """Poly2's pairs count as one more field."""
+        fields = self.vocabulary.fields.take(slots, mode="clip")
+        return np.where(slots < len(self.vocabulary), fields, len(self.spec.schema.fields))
 
-    def rows_of(self, slots: np.ndarray) -> np.ndarray:
-        """Where each slot is stored, or -1."""
-        if not len(self.slots):
-            return np.full(np.shape(slots), -1)
-        rows = np.minimum(self.slots.searchsorted(slots.astype(np.uint32)), len(self.slots) - 1)
-        return np.where(self.slots[rows] == slots, rows, -1)
+    def weights_at(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Their linear weights and factors, as floats."""
+        scales = self.scales[self.fields_of(slots)]
+        return self.linear[slots] * scales[..., 0], self.factors[slots] * scales[..., 1:]
 
 
 def _from_bytes(content: bytes) -> SavedModel:

@@ -11,17 +11,20 @@ from numpy.typing import NDArray
 from fmstream.config import LossName, ModelName
 from fmstream.errors import DamagedError, DataError
 from fmstream.features.schema import HASH_VERSION, Schema
-from fmstream.kernels.blocks import Block
+from fmstream.kernels.blocks import ENTRY, Block
+from fmstream.kernels.hashing import LOW_BITS
 from fmstream.kernels.optimizers import HEAD
-from fmstream.kernels.staging import Regions, Stage
+from fmstream.kernels.rows import Pairs
 from fmstream.kernels.steps import padded
 from fmstream.models import Family, family_named
 from fmstream.objectives import Objective, objective_named
 from fmstream.records import from_stored, to_stored
 from fmstream.state import migration
 from fmstream.state.file import TensorFile
+from fmstream.state.vocabulary import Vocabulary, indices_of
 
-MOST_RANK, MOST_SLOTS = 1024, 1 << 31
+MOST_RANK, LARGEST_REGION, MOST_PAIR_SLOTS = 1024, (1 << 32) - 1, 1 << 31
+WHOLE_SPACE = 64  # Bits of a key.
 
 
 @dataclass(frozen=True)
@@ -31,19 +34,25 @@ class ModelSpec:
     loss: LossName
     rank: int
     bits: int
-    sizes: tuple[int, ...]  # The slots of each field, and then those of Poly2's pairs.
+    # The indices in each field's region, or 0 for all 2^48; and then the slots of Poly2's pairs.
+    sizes: tuple[int, ...]
     groups: tuple[int, ...] = ()  # With interaction groups: the group of each field,
     meetings: tuple[tuple[int, int], ...] = ()  # and the pairs of groups that interact.
     label_shift: float = 0.0  # A score is label_shift + label_scale * (what the weights give).
     label_scale: float = 1.0
+    salts: tuple[int, ...] = ()  # Poly2: what each field adds to its features' tokens.
 
     def __post_init__(self) -> None:
         """Kernels index arrays by all of these, unchecked."""
         fields, kind = len(self.schema.fields), family_named(self.model)
         if len(self.sizes) != fields + kind.hashes_pairs:
             raise ValueError("its sizes do not fit its fields")
-        if min(self.sizes, default=0) < 1 or self.slots > MOST_SLOTS:
+        if not fields or not all(0 <= size <= LARGEST_REGION for size in self.sizes):
             raise ValueError("its sizes are out of range")
+        if kind.hashes_pairs and not (
+            0 < self.sizes[-1] <= MOST_PAIR_SLOTS and len(self.salts) == fields
+        ):
+            raise ValueError("its pairs' slots or salts are out of range")
         if not 0 <= self.rank <= MOST_RANK or bool(self.rank) != kind.has_factors:
             raise ValueError("its rank does not fit its model")
         if fields > (kind.most_fields or fields):
@@ -67,14 +76,9 @@ class ModelSpec:
         groups = len(fields) if kind.groups_by_field else max(self.groups, default=0) + 1
         return kind(padded(self.rank), groups, sparse=self.schema.single_valued < len(fields))
 
-    @functools.cached_property
-    def regions(self) -> Regions:
-        sizes = np.array(self.sizes, np.uint32)
-        return Regions(np.cumsum(sizes, dtype=np.uint32) - sizes, sizes, len(self.schema.fields))
-
     @property
-    def slots(self) -> int:
-        return sum(self.sizes)
+    def pair_slots(self) -> int:
+        return self.sizes[-1] if self.family.hashes_pairs else 0
 
     @property
     def slot_size(self) -> int:
@@ -96,23 +100,27 @@ class ModelSpec:
             meets[one, other] = meets[other, one] = 1
         return meets
 
-    def slots_of(self, fields: Any, codes: NDArray[np.uint32]) -> NDArray[np.int64]:
-        starts, sizes, _ = self.regions
-        slots: NDArray[np.int64] = (codes * sizes[fields].astype(np.int64) >> 32) + starts[fields]
-        return slots
+    def pairs(self, vocabulary: Vocabulary) -> Pairs:
+        """A token is the top 32 bits of a code, or its index in a region, plus its field's salt."""
+        tokens = np.empty(0, np.uint32)
+        if self.family.hashes_pairs:
+            shifts = np.array([0 if size else LOW_BITS for size in vocabulary.sizes], np.uint64)
+            salts = np.array([salt % 2**32 for salt in self.salts], np.uint32)
+            tokens = (indices_of(vocabulary.keys) >> shifts[vocabulary.fields]).astype(np.uint32)
+            tokens += salts[vocabulary.fields]
+        return Pairs(tokens, len(vocabulary), self.pair_slots, len(self.schema.fields))
 
-    def fields_of(self, slots: NDArray[Any]) -> NDArray[np.int64]:
-        fields: NDArray[np.int64] = self.regions.starts.searchsorted(slots, "right") - 1
-        return fields
-
-    def stage_for(self, block: Block, partitions: int = 1) -> Stage:
+    def room_for_pairs(self, block: Block) -> int:
+        """The words that kernels need to list the pairs of the block's longest row."""
+        if not self.family.hashes_pairs:
+            return 0
         longest, most = block.longest, self.family.most_features
         if most and longest > most:
             raise DataError(
                 f"A row has {longest:,} features; --model {self.model} pairs at most "
                 f"{most}. Use --model fm, or --cross for the pairs that matter."
             )
-        return Stage.empty(longest, self.family.hashes_pairs, partitions)
+        return ENTRY * int(self.family.steps_per_row(longest))
 
     def to_stored(self) -> Any:
         return {"hash_version": HASH_VERSION, **to_stored(self)}

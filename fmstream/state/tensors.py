@@ -5,9 +5,13 @@ In memory a tensor is a view of a *buffer*, which is laid out for the kernels.
 
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from fmstream.kernels.optimizers import COUNT, FACTOR_SUM, LINEAR, LINEAR_SUM
 
 SLOT_BUFFERS = ("heads", "factors", "carried")  # Each has a row for each slot.
+# So have these, in a store and in an unfinished run. `training/admission.py` explains them.
+OPTIONAL_BUFFERS = {"last_seen": np.int32, "withheld": np.int8}
 SHARED_BUFFERS = ("bias", "meets")  # Each has one row.
 
 
@@ -33,7 +37,8 @@ TENSORS = (
     Declared("factor_squares", "heads", FACTOR_SUM, fades=True),
     Declared("counts", "heads", COUNT),
     Declared("carried", "carried", slice(None)),
-    Declared("last_seen", "last_seen", slice(None)),
+    Declared("last_seen", "last_seen", 0),
+    Declared("withheld", "withheld", 0),
     Declared("bias", "bias", LINEAR, is_weight=True, merges="as linear"),
     Declared("bias_squares", "bias", LINEAR_SUM, fades=True),
     Declared("rows_learned", "bias", COUNT),

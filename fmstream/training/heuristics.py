@@ -34,3 +34,18 @@ FARTHEST_RATE, FARTHEST_PENALTY = 8, 300
 
 # A second role for a column must win clearly, since every row then pays for it.
 ROLE_EPOCHS, LEAST_ROLE_GAIN, LEAST_ROLE_ERRORS = 8, 1e-3, 3.0
+
+# Batches. A step for each thousandth of an epoch cost the real sets nothing, and on the click log
+# nor did 2,048 rows.
+BATCHES_IN_EPOCH, FEWEST_BATCH_ROWS, MOST_BATCH_ROWS = 500, 16, 8192
+# The least inertia, as a share of a batch's bound on the curvature. Half of it cannot diverge. The
+# bound for factors adds up all their directions, and so is far from tight.
+DAMPING, FACTOR_DAMPING = 1.2, 2.0
+
+# Ids. Without a search, small data keeps them all, as its rare ids may carry the signal.
+FEW_IDS, LARGE_MIN_COUNT, MOST_MIN_COUNT = 200_000, 4, 64
+ONE_OFF_DROPOUT = 8  # One in so many trains the rare slot, which leaves the real sets unharmed.
+# An id that was seen once leaves a store after 20 days without it, and one seen 100 times after 86.
+ID_HALF_LIFE, STALE_COUNT = 10.0, 0.25
+LONGEST_PAUSE = 21  # Days by which one gap between partitions can age an id.
+FEWEST_PENDING = 200_000  # Ids without a slot whose counts a store keeps; or twice its slots.

@@ -5,13 +5,13 @@ import math
 from typing import Any
 
 from fmstream.config import Settings
-from fmstream.kernels.optimizers import LINEAR, OPTIMIZERS
-from fmstream.state.parameters import Parameters
+from fmstream.kernels.optimizers import OPTIMIZERS
 from fmstream.state.record import Hyperparameters
 from fmstream.state.spec import ModelSpec
+from fmstream.training import heuristics
 from fmstream.training.data.stats import DatasetStats
 
-SEARCHED = ("l2", "learning_rate", "rare_l2", "linear_learning_rate", "linear_l2")
+SEARCHED = ("l2", "learning_rate", "min_count", "rare_l2", "linear_learning_rate", "linear_l2")
 
 
 def searched_names(spec: ModelSpec) -> tuple[str, ...]:
@@ -50,7 +50,7 @@ def given_values(settings: Settings) -> dict[str, Any]:
 
 
 def default_hyperparameters(
-    spec: ModelSpec, stats: DatasetStats, settings: Settings
+    spec: ModelSpec, stats: DatasetStats, distinct: float, settings: Settings
 ) -> Hyperparameters:
     """A step moves every feature of a row, so rates fall with the root of their number."""
     features = max(1.0, spec.schema.single_valued + stats.energy / stats.rows)
@@ -77,6 +77,7 @@ def default_hyperparameters(
         first_factors=first_factors * (16 / max(spec.rank, 16)) ** 0.25,
         mean_weight=stats.mean_weight,
         epoch_rows=stats.rows,
+        min_count=1 if distinct <= heuristics.FEW_IDS else heuristics.LARGE_MIN_COUNT,
         loss_unit=_rounded(spec.objective.loss_unit(stats.mean)),
     )
     return following(hyperparameters, settings)
@@ -91,10 +92,3 @@ def true_mean(stats: DatasetStats, negatives_kept: float) -> float:
     if negatives_kept == 1:
         return stats.mean
     return stats.mean / (stats.mean + (1 - stats.mean) / negatives_kept)
-
-
-def fresh_parameters(spec: ModelSpec, hyperparameters: Hyperparameters, mean: float) -> Parameters:
-    """A model that predicts the mean label."""
-    parameters = Parameters(spec, hyperparameters.carries)
-    parameters.bias[LINEAR] = (spec.objective.score_of(mean) - spec.label_shift) / spec.label_scale
-    return parameters

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -18,21 +17,23 @@ from fmstream.sources.batch import Request
 from fmstream.sources.dataset import Dataset
 from fmstream.sources.inputs import Data, fingerprint, open_data
 from fmstream.state.file import TensorFile
-from fmstream.state.parameters import Parameters
 from fmstream.state.saved import MODEL_FILE, SavedModel
 from fmstream.state.spec import ModelSpec
 from fmstream.training import output_folder
+from fmstream.training.admission import Admission, lay_out
 from fmstream.training.checkpoints import CHECKPOINT_FILE, Fingerprint
 from fmstream.training.consistency import checked
 from fmstream.training.engine import Engine
 from fmstream.training.engines import open_engines
-from fmstream.training.hyperparameters import fresh_parameters
+from fmstream.training.hyperparameters import default_hyperparameters
 from fmstream.training.leaks import LEAK_ROWS, leak_warnings
+from fmstream.training.learner import Batching
 from fmstream.training.parent import Parent
 from fmstream.training.preparation import outline_for, prepare, scanned
 from fmstream.training.recorded_config import config_text
 from fmstream.training.run import Run, RunState
-from fmstream.training.sizing import distinct_features, table_notes, with_regions
+from fmstream.training.sizing import completed, table_notes
+from fmstream.training.start import Start
 
 KEEPS_FEATURES = "A warm start keeps the model's features."
 
@@ -80,14 +81,17 @@ def _checkpoint_of(out: Path, wanted: Fingerprint) -> TensorFile | None:
     return checkpoint
 
 
-def _resume(engine: Engine, state: RunState, out: Path, progress: Progress) -> None:
+def _resume(
+    engine: Engine, spec: ModelSpec, state: RunState, out: Path, progress: Progress
+) -> None:
     at, schedule = state.position, state.schedule
     log.info(f"Resuming from the checkpoint: epoch {at.epoch + 1}, row {at.learned.rows:,}.")
     with progress.phase("reading", schedule.rows):
         if state.spill_checksums is None:
             output_folder.adopt_best(out, at.best.epoch)
-            engine.scan()
-            state.spill_checksums = engine.spill_checksums
+            features = engine.scan().features_per_row(spec.schema)
+            batching = Batching.of(spec, schedule.rows, features, engine.threads)
+            state.schedule = dataclasses.replace(schedule, batching=batching)
         else:
             engine.resume(state.spill_checksums)
         if schedule.validation_rows:
@@ -135,14 +139,15 @@ def train(
         )
         if checkpoint:
             state = RunState.of(checkpoint)
-            _resume(engine, state, out, progress)
+            _resume(engine, spec, state, out, progress)
+            start = Start(engine, spec, state.schedule, settings, parent)
         else:
-            spec, schedule, findings = prepare(engine, dataset, spec, settings, parent, progress)
-            state = RunState(wanted, schedule, findings, engine.spill_checksums)
+            start, findings = prepare(engine, dataset, spec, settings, parent, progress)
+            state = RunState(wanted, start.schedule, findings)
         used, run = state.schedule.hyperparameters, Run(engine, state, settings, out, progress)
-        fresh = functools.partial(fresh_parameters, spec, used, state.schedule.mean or 0.0)
         try:
-            parameters: Parameters = run.finish(parent.parameters if parent else fresh, checkpoint)
+            parameters = run.finish(start.parameters, checkpoint)
+            parameters.buffers.pop("withheld", None)
             with progress.phase("saving"):
                 about = {"training": run.record(settings)}
                 checksum = parameters.save(out / MODEL_FILE, about, used.lasso)
@@ -151,7 +156,7 @@ def train(
             (out / CHECKPOINT_FILE).unlink(missing_ok=True)
             raise
         finished = output_folder.FinishedRun(wanted, checksum)
-        output_folder.mark_finished(out, finished, config_text(spec, settings, used))
+        output_folder.mark_finished(out, finished, config_text(start.spec, settings, used))
     return True
 
 
@@ -171,12 +176,20 @@ def inspect(data: Data, settings: Settings, progress: Progress) -> dict[str, Any
             contextlib.closing(engines(dataset, None, spec, settings, scratch))
         )
         stats = scanned(engine, dataset, progress)
-        spec = spec if parent else with_regions(spec, stats, settings)
+        ids = engine.id_counts()
+        spec = spec if parent else completed(spec, stats, ids.distinct, settings)
+        if parent:
+            used, earlier = parent.hyperparameters(), parent.parameters()
+        else:
+            used, earlier = default_hyperparameters(spec, stats, ids.distinct.sum(), settings), None
+        layout = lay_out(spec, ids, Admission.of(settings, used.min_count), earlier)
         return {
             "rows": stats.rows,
             "mean_label": stats.mean,
             "columns": to_stored(spec.schema.roles),
-            "table": to_stored(table_notes(spec, distinct_features(spec, stats))),
+            "table": to_stored(
+                table_notes(spec, layout.vocabulary, ids.distinct, layout.rare_shares)
+            ),
             "warnings": leak_warnings(spec, engine.sample(LEAK_ROWS)),
             "config": config_text(spec, settings),
         }

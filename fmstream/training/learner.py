@@ -1,5 +1,6 @@
 """Run the training kernel over a block, on as many threads as are worth it."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable
@@ -9,79 +10,59 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fmstream.kernels.blocks import Block, order_rows
-from fmstream.kernels.optimizers import COUNT, OPTIMIZERS
+from fmstream.kernels.blocks import HEADER, ID, Block
+from fmstream.kernels.gradients import Gathered, Gradients
+from fmstream.kernels.optimizers import COUNT, HEAD
 from fmstream.kernels.runtime.memory import APART, aligned_zeros
-from fmstream.kernels.training import Exchange, trainer
-from fmstream.kernels.updates import NOISE, Extras, StepParameters, scratch_size
+from fmstream.kernels.training import Workspace, scratch_size, shared_size, trainer
+from fmstream.kernels.updates import StepParameters
 from fmstream.state.parameters import Parameters
 from fmstream.state.record import Hyperparameters
 from fmstream.state.spec import ModelSpec
 from fmstream.training import heuristics
-from fmstream.training.data.stats import DatasetStats
+from fmstream.training.epoch import Epoch, Learned
 
-TEAM_BATCH, SOLO_BATCH = 16, 4
-FEATURES_PER_PARTITION, ROWS_FOR_PARTITIONS, MOST_PARTITIONS = 8, 200_000, 16
+# Work is counted in updates of one feature's 16 factors.
+LEAST_PARTITION_WORK = 1200  # In a batch. Less would not pay for meeting the other partitions.
+MOST_BATCH_WORK = 400_000  # More would not stay in the cache.
+HOT_SAMPLE = 256  # Rows.
+HOT_BAR = 0.5  # A hot slot occurs so often in a batch, for each partition.
 STARVED = 0.7  # A partition that got less of a core than this held the others up.
 LONGEST_REST = 32  # Windows.
 
 
-class Epoch(NamedTuple):
-    """One pass over some rows."""
-
-    seed: int | None  # None keeps their order.
-    first_time: bool  # Whether the rows are new to the model, and so add to features' counts.
-    cutoff: float = math.inf  # Rows keyed at or above it are left out.
-    negatives_kept: float = 1.0
-    rate_scale: tuple[float, float] = (
-        1.0,
-        heuristics.FINAL_RATE_SCALE,
-    )  # Multiplies the rates at the start and the end.
-    held: bool = False  # Pass over the validation rows instead.
+class Batching(NamedTuple):
+    rows: int = 1
+    partitions: int = 1
 
     @staticmethod
-    def of(number: int, seed: int, shuffle: bool, **rest: Any) -> "Epoch":
-        """Rates decay during a shuffled epoch. In time order the newest rows deserve no less."""
-        drawn = int(np.random.SeedSequence([seed, number]).generate_state(1)[0]) >> 1
-        rate_scale = (1.0, heuristics.FINAL_RATE_SCALE if shuffle else 1.0)
-        return Epoch(drawn if shuffle else None, number == 0, rate_scale=rate_scale, **rest)
+    def of(spec: ModelSpec, rows: int, features: float, threads: int = 1) -> "Batching":
+        """For an epoch of so many rows, each of so many features."""
+        work = heuristics.ROW_WORK + spec.family.work_per_row(features)
+        batch = min(
+            rows // heuristics.BATCHES_IN_EPOCH, heuristics.MOST_BATCH_ROWS, MOST_BATCH_WORK / work
+        )
+        batch = int(max(batch, min(heuristics.FEWEST_BATCH_ROWS, 1 + rows // 100)))
+        return Batching(
+            batch, int(max(1, min(threads, batch, batch * work // LEAST_PARTITION_WORK)))
+        )
 
-    def rate_scale_at(self, share: float) -> float:
-        return float(np.interp(share, (0, 1), self.rate_scale))
-
-    def order(self, block: Block, window: int) -> NDArray[np.int64]:
-        order = np.empty(block.rows, np.int64)
-        seed = -1 if self.seed is None else self.seed + window
-        return order[: order_rows(block, block.rows, self.cutoff, seed, order)]
-
-
-class Learned(NamedTuple):
-    rows: int = 0
-    loss: float = 0.0  # Summed, in the units in which the model learns.
-
-    @property
-    def mean_loss(self) -> float:
-        return self.loss / max(self.rows, 1)
-
-    @property
-    def is_wild(self) -> bool:
-        # The allowance is for the squared errors of a few outlying labels.
-        return not self.loss <= heuristics.WILD_LOSS * (self.rows + 100)
-
-    def plus(self, other: "Learned") -> "Learned":
-        return Learned(self.rows + other.rows, self.loss + other.loss)
+    def shared_by(self, shards: int) -> "Batching":
+        """Each shard's epoch is shorter, and needs as many steps."""
+        rows = max(self.rows // shards, min(self.rows, heuristics.FEWEST_BATCH_ROWS))
+        return Batching(rows, min(self.partitions, rows))
 
 
-def partitions_for(
-    spec: ModelSpec, hyperparameters: Hyperparameters, stats: DatasetStats, threads: int
-) -> int:
-    """Partitions learn from scores some dozens of rows old, which only adaptive rates take well."""
-    if not (spec.family.splits and OPTIMIZERS[hyperparameters.optimizer].adaptive):
-        return 1
-    features = spec.schema.single_valued + stats.entries / stats.rows
-    work = features * max(1, spec.family.stride / 16) if spec.rank else features / 2
-    most = min(threads, MOST_PARTITIONS, int(features), int(work // FEATURES_PER_PARTITION))
-    return max(1, most) if stats.rows >= ROWS_FOR_PARTITIONS else 1
+def _hot_slots(block: Block, batching: Batching) -> int:
+    """How many of the first slots occur so often that it pays to sum them as they come."""
+    step = max(1, block.rows // HOT_SAMPLE)
+    slots = np.append(block.records[::step, HEADER:], block.entries[::step, ID])
+    # Level n holds the slots from APART << (n - 1) up to APART << n.
+    occurrences = np.bincount(np.frexp(slots // APART)[1], minlength=1)
+    lengths = APART << np.maximum(np.arange(len(occurrences)) - 1, 0)
+    in_batch = occurrences / lengths * batching.rows * step / max(block.rows, 1)
+    paying = np.flatnonzero(in_batch >= HOT_BAR * batching.partitions)
+    return APART << int(paying[-1]) if len(paying) else 0
 
 
 class Learner:
@@ -89,50 +70,95 @@ class Learner:
         self,
         parameters: Parameters,
         hyperparameters: Hyperparameters,
-        partitions: int = 1,
+        batching: Batching,
         threads: int = 1,
         peers: int = 1,
     ) -> None:
-        spec, family = parameters.spec, parameters.spec.family
-        self.parameters, self.hyperparameters, self.partitions, self.peers = (
-            parameters,
-            hyperparameters,
-            partitions,
-            peers,
-        )
+        spec, partitions = parameters.spec, batching.partitions
+        self.parameters, self.hyperparameters = parameters, hyperparameters
+        self.batching, self.peers = batching, peers
         self._kernel = trainer(
-            family, spec.objective, hyperparameters.optimizer, hyperparameters.lasso
+            spec.family, spec.objective, hyperparameters.optimizer, hyperparameters.lasso
         )
-        # Each factor is the sum of two of these.
-        noise = (
-            np.random.default_rng(hyperparameters.seed).random(NOISE + family.stride, np.float32)
-            - 0.5
+        self._threads = min(threads, partitions)
+        self._team = ThreadPoolExecutor(self._threads - 1) if self._threads > 1 else None
+        self._resting, self._next_rest = 0, 1
+        self._arrays: dict[str, NDArray[Any]] = {}
+
+    def _each(self, name: str, size: int, dtype: Any = np.float32) -> NDArray[Any]:
+        """Room for `size` items for each partition, kept from block to block."""
+        size *= self.batching.partitions
+        if name not in self._arrays or len(self._arrays[name]) < size:
+            self._arrays[name] = aligned_zeros(size + size // 4, dtype)
+        return self._arrays[name]
+
+    def _buffers(self, block: Block) -> tuple[Gradients, Workspace]:
+        spec, (batch, partitions) = self.parameters.spec, self.batching
+        family, rows = spec.family, -(-batch // partitions)
+        cold = rows * int(family.steps_per_row(block.longest))
+        if not family.hashes_pairs:  # One long row does not make all rows long.
+            cold = min(cold, rows * (block.width - HEADER) + len(block.entries))
+        hot = _hot_slots(block, self.batching)
+        capacity = (hot + cold + APART) // APART * APART
+        ends = self._each("ends", APART, np.int64)
+        heads, factors = (
+            self._each("heads", capacity * HEAD),
+            self._each("factors", capacity * family.stride),
         )
-        noise *= hyperparameters.first_factors * math.sqrt(6)
-        factor = np.arange(family.stride)
-        used = (factor % max(family.width, 1) < spec.rank) & (factor < family.width * family.groups)
-        self._extras = Extras(
-            parameters.bias, parameters.buffers["carried"], noise, used.astype(np.float32)
+        gradients = Gradients(
+            heads,
+            factors,
+            self._each("slots", capacity, np.uint32),
+            ends,
+            capacity,
+            hot,
+            partitions,
         )
-        batch = TEAM_BATCH if partitions > 1 else SOLO_BATCH if family.sums_size <= 256 else 1
-        ring = 4 * batch if partitions > 1 else batch
-        self._exchange = Exchange(
-            sums=aligned_zeros(partitions * ring * family.sums_size, np.float32),
-            terms=aligned_zeros(partitions * ring, np.float32),
-            factor_gradients=aligned_zeros(
-                partitions * (batch + APART) * family.gradients_size, np.float32
-            ),
-            batches=aligned_zeros(partitions * 4 * APART, np.float32),
-            loss_gradients=aligned_zeros(partitions * ring, np.float32),
+        listed, room = partitions * capacity, spec.room_for_pairs(block) + APART
+        gathered = Gathered(
+            self._each("listed slots", listed, np.uint32),
+            self._each("listed entries", listed, np.uint32),
+            self._each("places", 5 * listed, np.uint32),
+        )
+        return gradients, Workspace(
+            scratch=self._each("scratch", scratch_size(family)),
+            room=self._each("room", room, np.uint32),
+            room_size=room,
+            shared=self._each("shared", shared_size(family)),
+            gathered=gathered,
+            gathered_size=listed,
             published=aligned_zeros(partitions * APART, np.int64),
             losses=aligned_zeros(partitions * APART, np.float64),
-            partitions=partitions,
-            batch=batch,
-            lag=int(partitions > 1),
-            ring=ring,
         )
-        self._team = ThreadPoolExecutor(partitions - 1) if threads >= partitions > 1 else None
-        self._resting, self._next_rest = 0, 1
+
+    def _step_parameters(
+        self, epoch: Epoch, span: tuple[float, float], rows: int
+    ) -> StepParameters:
+        spec, used = self.parameters.spec, self.hyperparameters
+        start, end = map(epoch.rate_scale_at, span)
+        return StepParameters(
+            rate=used.learning_rate,
+            linear_rate=used.linear_learning_rate,
+            l2=used.l2,
+            linear_l2=used.linear_l2,
+            rare_l2=used.rare_l2,
+            l1=used.l1,
+            group_lasso=used.group_lasso,
+            # Zero is a local minimum for the factors: in full from the start, none would leave it.
+            onset=float(self.parameters.bias[COUNT]) / used.epoch_rows,
+            ramp=1 / used.epoch_rows,
+            rate_scale=start,
+            decay=(start - end) / max(rows, 1),
+            damping=heuristics.DAMPING,
+            factor_damping=heuristics.FACTOR_DAMPING,
+            counting=float(epoch.first_time),
+            peers=float(self.peers),
+            label_shift=spec.label_shift,
+            label_shift_rest=spec.label_shift - float(np.float32(spec.label_shift)),
+            label_scale=1 / spec.label_scale,
+            weight_scale=1 / (used.mean_weight * used.loss_unit),
+            score_offset=-math.log(epoch.negatives_kept),
+        )
 
     def learn(
         self,
@@ -141,56 +167,26 @@ class Learner:
         epoch: Epoch,
         span: tuple[float, float] = (0, 1),
     ) -> Learned:
-        """Learn these rows of the block, which lie in this span of the pass."""
-        spec, hyperparameters, exchange = self.parameters.spec, self.hyperparameters, self._exchange
-        start, end = map(epoch.rate_scale_at, span)
-        step_parameters = StepParameters(
-            rate=hyperparameters.learning_rate,
-            linear_rate=hyperparameters.linear_learning_rate,
-            l2=hyperparameters.l2,
-            linear_l2=hyperparameters.linear_l2,
-            rare_l2=hyperparameters.rare_l2,
-            l1=hyperparameters.l1,
-            group_lasso=hyperparameters.group_lasso,
-            # Zero is a local minimum for the factors: in full from the start, none would leave it.
-            onset=float(self.parameters.bias[COUNT]) / hyperparameters.epoch_rows,
-            ramp=1 / hyperparameters.epoch_rows,
-            rate_scale=start,
-            decay=(start - end) / max(len(order), 1),
-            counting=float(epoch.first_time),
-            peers=float(self.peers),
-            label_shift=spec.label_shift,
-            label_shift_rest=spec.label_shift - float(np.float32(spec.label_shift)),
-            label_scale=1 / spec.label_scale,
-            weight_scale=1 / (hyperparameters.mean_weight * hyperparameters.loss_unit),
-            score_offset=-math.log(epoch.negatives_kept),
-        )
-        exchange.published[:], exchange.losses[:] = 0, 0
-        stages = spec.stage_for(block, self.partitions)
-        scratch = aligned_zeros(self.partitions * scratch_size(stages.capacity), np.float32)
-        shared = (
-            self.parameters.weights,
-            self._extras,
-            spec.regions,
-            step_parameters,
-            block,
-            order,
-            len(order),
-        )
-
-        def partitions(first: int, last: int) -> Callable[[], int]:
-            return self._kernel.bind(*shared, stages, scratch, exchange, first, last)
-
-        if self._team and not self._resting:
-            self._run_together(
-                self._team,
-                [partitions(partition, partition + 1) for partition in range(self.partitions)],
+        """Learn these rows of the block, which lie in this span of the epoch."""
+        parameters, (batch, partitions) = self.parameters, self.batching
+        gradients, work = self._buffers(block)
+        model = (parameters.weights, parameters.bias, parameters.buffers["carried"])
+        step = self._step_parameters(epoch, span, len(order))
+        threads = 1 if self._resting else self._threads
+        bounds = [partitions * thread // threads for thread in range(threads + 1)]
+        calls = [
+            self._kernel.bind(
+                *model, step, block, order, len(order), batch, gradients, work, first, last
             )
+            for first, last in itertools.pairwise(bounds)
+        ]
+        if self._team and threads > 1:
+            self._run_together(self._team, calls)
         else:
-            partitions(0, self.partitions)()
+            calls[0]()
             self._resting = max(0, self._resting - 1)
-        self.parameters.bias[COUNT] += len(order)
-        return Learned(len(order), float(exchange.losses.sum()))
+        parameters.bias[COUNT] += len(order)
+        return Learned(len(order), float(work.losses.sum()))
 
     def _run_together(self, team: ThreadPoolExecutor, calls: list[Callable[[], int]]) -> None:
         """On a busy machine partitions wait for each other, so one thread takes over for a while.

@@ -126,8 +126,6 @@ def _conflicts(model: SavedModel, given: Settings, earlier: dict[str, Any]) -> I
 def _first_run_conflicts(given: Settings, earlier: dict[str, Any]) -> Iterator[Conflict]:
     if "tune_budget" in given.given and given.tune_budget != earlier.get("tune_budget", 1):
         yield f"--tune-budget is {given.tune_budget:g}", "the model's rates are not searched again"
-    if given.room_to_grow and not earlier.get("room_to_grow"):
-        yield "--room-to-grow is given", "the model's table was sized without it"
 
 
 def _role_conflicts(schema: Schema, given: Settings, resolved: Settings) -> Iterator[Conflict]:

@@ -1,4 +1,4 @@
-"""Everything between a dataset and the first epoch: roles, table, validation rows, recipe."""
+"""Everything between a dataset and the first epoch: roles, table, validation rows, search."""
 
 import contextlib
 import dataclasses
@@ -16,25 +16,27 @@ from fmstream.progress import Progress, log
 from fmstream.sources.dataset import Dataset
 from fmstream.state.spec import ModelSpec
 from fmstream.training import heuristics
+from fmstream.training.admission import Layout, memory_for
+from fmstream.training.data.ids import IdCounts
 from fmstream.training.data.stats import DatasetStats
 from fmstream.training.engine import Engine
+from fmstream.training.first_weights import fresh_parameters
 from fmstream.training.heuristics import FEWEST_HELD, HOLDOUT_SHARE, MOST_HELD
 from fmstream.training.hyperparameters import (
     default_hyperparameters,
-    fresh_parameters,
     negatives_kept,
     true_mean,
 )
 from fmstream.training.leaks import LEAK_ROWS, leak_warnings
-from fmstream.training.learner import partitions_for
+from fmstream.training.learner import Batching
 from fmstream.training.parent import Parent
 from fmstream.training.run import Findings
 from fmstream.training.sizing import (
-    distinct_features,
+    completed,
     outline,
     table_notes,
-    with_regions,
 )
+from fmstream.training.start import Start
 from fmstream.training.trainer import Schedule, Trainer
 from fmstream.training.tuning import search
 from fmstream.training.tuning.trials import TuningSet, role_selector
@@ -73,32 +75,43 @@ def make_tuning_set(
     held: int,
     epochs: int,
 ) -> TuningSet | None:
-    """A bounded sample to try recipes on. Without validation rows it sets its own aside."""
+    """A bounded sample to try hyperparameters on. Without validation rows it sets its own aside."""
     rows, kept = search.sample_rows(spec, stats, settings), negatives_kept(settings)
     train = engine.sample(rows)
     if held:
         valid = engine.sample(max(rows // 3, 1000), held=True)
-        train = train if cutoff is None else train.where(train.column(SPLIT_KEY) < cutoff)
+        train = train if cutoff is None else train.where(train.block.column(SPLIT_KEY) < cutoff)
     elif (own := holdout_cutoff(stats, 0.2)) is not None:
-        newest = train.column(SPLIT_KEY) >= own
+        newest = train.block.column(SPLIT_KEY) >= own
         train, valid, kept = train.where(~newest), train.where(newest), (kept[0], kept[0])
     else:
         return None
     if not (train.rows and valid.rows):
         return None
     mean = true_mean(stats, kept[0])
-    return TuningSet(spec, train, valid, mean, epochs, held > 0, not settings.no_shuffle, kept)
+    return TuningSet(
+        spec,
+        train,
+        valid,
+        memory_for(settings),
+        mean,
+        epochs,
+        held > 0,
+        not settings.no_shuffle,
+        kept,
+    )
 
 
 def tuned(
     tuning_set: Callable[[], TuningSet | None],
     spec: ModelSpec,
     stats: DatasetStats,
+    ids: IdCounts,
     settings: Settings,
     threads: int,
     progress: Progress,
 ) -> search.Found:
-    start = default_hyperparameters(spec, stats, settings)
+    start = default_hyperparameters(spec, stats, ids.distinct.sum(), settings)
     with progress.phase("searching"):
         if search.free_names(spec, settings) and (rows := tuning_set()):
             return search.search(rows, start, stats, settings, threads, progress)
@@ -112,21 +125,25 @@ def _linear_baseline(
     stats: DatasetStats,
     settings: Settings,
     schedule: Schedule,
+    layout: Layout,
 ) -> float | None:
     """The validation loss of the same features without factors, at default rates."""
     sizes = spec.sizes[: len(spec.schema.fields)]
-    linear = dataclasses.replace(spec, model="linear", rank=0, sizes=sizes, groups=(), meetings=())
+    linear = dataclasses.replace(
+        spec, model="linear", rank=0, sizes=sizes, groups=(), meetings=(), salts=()
+    )
     if linear == spec or tuning_set is None:
         return None
-    defaults = default_hyperparameters(linear, stats, Settings(seed=settings.seed))
+    plain = Settings(seed=settings.seed, min_count=schedule.hyperparameters.min_count)
+    defaults = default_hyperparameters(linear, stats, len(layout.vocabulary), plain)
     if stats.rows <= search.sample_rows(spec, stats, settings):
         trials = dataclasses.replace(tuning_set, spec=linear, epochs=heuristics.MOST_EPOCHS)
         loss = trials.trial(defaults).loss
         return loss if math.isfinite(loss) else None
-    once = dataclasses.replace(
-        schedule, hyperparameters=defaults, epochs=1, held_out=None, partitions=1
+    once = dataclasses.replace(schedule, hyperparameters=defaults, epochs=1, held_out=None)
+    trainer = Trainer(
+        engine, once, lambda: fresh_parameters(linear, layout, defaults, tuning_set.mean)
     )
-    trainer = Trainer(engine, once, lambda: fresh_parameters(linear, defaults, tuning_set.mean))
     with contextlib.suppress(DivergedError):
         trainer.run()
     return min(trainer.position.valid_losses, default=None)
@@ -146,9 +163,8 @@ def prepare(
     settings: Settings,
     parent: Parent[Settings] | None,
     progress: Progress,
-) -> tuple[ModelSpec, Schedule, Findings]:
+) -> tuple[Start, Findings]:
     stats = scanned(engine, dataset, progress)
-    spec = spec if parent else with_regions(spec, stats, settings)
     refits = stats.rows * search.work_per_row(spec, stats) <= heuristics.REFIT_WORK
     usual = heuristics.REFIT_SHARE if refits else HOLDOUT_SHARE
     cutoff = None if settings.valid else holdout_cutoff(stats, settings.holdout, usual)
@@ -160,6 +176,9 @@ def prepare(
         log.info(f"{stats.rows:,} rows are too few to validate on; all of them are learned.")
     epochs = settings.epochs or (heuristics.MOST_EPOCHS if held else heuristics.UNVALIDATED_EPOCHS)
 
+    ids = engine.id_counts()
+    spec = spec if parent else completed(spec, stats, ids.distinct, settings)
+
     @functools.cache
     def tuning_set() -> TuningSet | None:
         return make_tuning_set(engine, spec, stats, settings, cutoff, held, epochs)
@@ -167,7 +186,7 @@ def prepare(
     if parent:
         found = search.Found(parent.hyperparameters(stats), 0)
     else:
-        found = tuned(tuning_set, spec, stats, settings, dataset.threads, progress)
+        found = tuned(tuning_set, spec, stats, ids, settings, dataset.threads, progress)
     schedule = Schedule(
         found.hyperparameters,
         epochs,
@@ -176,15 +195,18 @@ def prepare(
         cutoff,
         shuffle=not settings.no_shuffle,
         negatives_kept=negatives_kept(settings),
-        partitions=partitions_for(spec, found.hyperparameters, stats, engine.threads),
+        batching=Batching.of(spec, stats.rows, stats.features_per_row(spec.schema), engine.threads),
         mean=true_mean(stats, negatives_kept(settings)[0]),
     )
     if cutoff is not None:
         schedule = dataclasses.replace(schedule, held_out="refit" if refits else "top-up")
+    start = Start(engine, spec, schedule, settings, parent, ids)
     linear = None
     if held:
         with progress.phase("baseline"):
-            linear = _linear_baseline(engine, tuning_set(), spec, stats, settings, schedule)
+            linear = _linear_baseline(
+                engine, tuning_set(), spec, stats, settings, schedule, start.layout
+            )
     warnings = leak_warnings(spec, engine.sample(LEAK_ROWS))
     for warning in warnings:
         log.warning(warning)
@@ -193,7 +215,7 @@ def prepare(
         linear_baseline=linear,
         skipped_rows=stats.skipped,
         trials=found.trials,
-        table=table_notes(spec, distinct_features(spec, stats)),
+        table=table_notes(spec, start.layout.vocabulary, ids.distinct, start.layout.rare_shares),
         warnings=warnings,
     )
-    return spec, schedule, findings
+    return start, findings

@@ -17,7 +17,7 @@ from fmstream.training.engine import Engine
 from fmstream.training.output_folder import best_file, best_files
 from fmstream.training.trainer import Hooks, Position, Schedule, Trainer
 
-ROWS_WORTH_KEEPING = 200_000  # From so many, reading and the search are saved before an epoch.
+WORTH_KEEPING = 10  # Seconds. If reading and the search took longer, they are saved at once.
 HELD_OUT_LEARNED = {
     "refit": "by training again on all rows",
     "top-up": "in one more pass over them",
@@ -44,7 +44,8 @@ class RunState:
     fingerprint: Fingerprint
     schedule: Schedule
     findings: Findings
-    spill_checksums: dict[str, Any] | None  # The engine's own. None if its rows must be read anew.
+    # The engine's own. None if its rows must be read anew.
+    spill_checksums: dict[str, Any] | None = None
     position: Position = field(default_factory=Position)
 
     @staticmethod
@@ -65,7 +66,7 @@ def _from_release_0_1(about: dict[str, Any]) -> dict[str, Any]:
         "held_out": None if plan["cutoff"] is None else held_out,
         "shuffle": not settings["no_shuffle"],
         "negatives_kept": [kept, settings["sampled_negatives"] if settings["valid"] else kept],
-        "partitions": plan["lanes"],
+        "batching": [1, 1],  # Chosen once the rows are read again.
     }
     best = at["best"] | {"epoch": at["best_epoch"]}
     return {
@@ -84,7 +85,7 @@ class Run(Hooks):
         self._engine, self._state, self._folder, self._progress = engine, state, folder, progress
         self._checkpointer = Checkpointer(self._save, settings.checkpoint_every, progress)
         self._best_in_checkpoint = state.position.best.epoch
-        is_large = state.schedule.rows >= ROWS_WORTH_KEEPING
+        is_large = sum(progress.seconds.values()) >= WORTH_KEEPING
         self._saves_at_once = is_large or settings.checkpoint_every is not None
 
     def finish(self, first: Callable[[], Parameters], checkpoint: TensorFile | None) -> Parameters:
@@ -97,6 +98,7 @@ class Run(Hooks):
         return functools.partial(Parameters.load, file, carries)
 
     def _save(self) -> None:
+        self._state.spill_checksums = self._engine.spill_checksums
         self._engine.parameters().save(self._folder / CHECKPOINT_FILE, {"run": self._state})
         self._best_in_checkpoint = self._state.position.best.epoch
         self._prune()

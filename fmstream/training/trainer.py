@@ -16,7 +16,8 @@ from fmstream.state.parameters import Parameters
 from fmstream.state.record import EpochRecord, Hyperparameters
 from fmstream.training import heuristics
 from fmstream.training.engine import Learning
-from fmstream.training.learner import Epoch, Learned
+from fmstream.training.epoch import Epoch, Learned
+from fmstream.training.learner import Batching
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Schedule:
     stops_early: bool = True
     shuffle: bool = True
     negatives_kept: tuple[float, float] = (1.0, 1.0)  # In the training and the validation rows.
-    partitions: int = 1
+    batching: Batching = field(default_factory=Batching)
     mean: float | None = None  # The label's, for the constant baseline.
 
 
@@ -120,7 +121,7 @@ class Trainer:
         self.engine.unload()  # So that the next table has this one's memory.
         parameters = make()
         self._spec = parameters.spec
-        self.engine.load(parameters, self.schedule.hyperparameters, self.schedule.partitions)
+        self.engine.load(parameters, self.schedule.hyperparameters, self.schedule.batching)
 
     def _epoch(self) -> Epoch:
         at, schedule = self.position, self.schedule

@@ -23,7 +23,6 @@ from fmstream.features.schema import (
     in_field_order,
     with_distinct_names,
 )
-from fmstream.kernels.blocks import Block
 from fmstream.parallel import in_order
 from fmstream.sources.batch import Batch, Request, key_of, merged
 from fmstream.sources.dataset import PERIOD, Dataset
@@ -167,8 +166,10 @@ def plan(dataset: Dataset, settings: Settings, role_selector: RoleSelector) -> S
         target = dataclasses.replace(target, negative=_negative_label(target, batches))
     headerless = tuple(columns.own) if dataset.first.headerless else ()
     schema = Schema((), target, (), settings.time_format, settings.decimal, headerless)
-    labels = Block.join([encode(schema.with_target(time=None), b, True).block for b in batches])
-    residuals = labels.labels - labels.labels.mean()
+    labels = np.concatenate(
+        [encode(schema.with_target(time=None), b, True).hashed.labels for b in batches]
+    )
+    residuals = labels - labels.mean()
 
     samples = {
         name: ColumnSample(

@@ -10,13 +10,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from fmstream.errors import UsageError
 from fmstream.features.cells import Reject, cell_text
-from fmstream.kernels.blocks import Words
+from fmstream.kernels.hashed_rows import Codes, Entries
 
 if TYPE_CHECKING:
     from fmstream.export.graph import Graph, Value
@@ -26,14 +24,6 @@ if TYPE_CHECKING:
 Pairs = list[tuple[int, float]]  # A multi-valued field's codes and values in one row.
 RowCoder = Callable[[Any], Any]  # From a cell to its code or, if multi-valued, to its Pairs.
 Namer = Callable[[int], str]  # From a feature's code to what the data calls it.
-
-
-class Entries(NamedTuple):
-    """A multi-valued field's features, row after row."""
-
-    lengths: NDArray[np.int64]
-    codes: Words
-    values: NDArray[np.float32]
 
 
 class OnnxColumn(NamedTuple):
@@ -127,7 +117,7 @@ class SingleValued(ColumnKind):
 
     @abstractmethod
     def write_codes(
-        self, field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Words
+        self, field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Codes
     ) -> None: ...
 
     @abstractmethod

@@ -14,7 +14,7 @@ import pyarrow as pa
 from fmstream.features.cells import Reject, overlook, require_length, with_missing
 from fmstream.features.kinds.base import OnnxColumn, RowCoder, SingleValued
 from fmstream.features.numbers import Floats, onnx_numbers, plain_number, to_numbers, whole_numbers
-from fmstream.kernels.blocks import Words
+from fmstream.kernels.hashed_rows import Codes
 from fmstream.kernels.hashing import BIN_SHIFT, KNOWN_COUNTS, MOST_EDGES, bin_counts, bin_numbers
 from fmstream.sources.batch import MOST_COLUMNS
 
@@ -47,7 +47,7 @@ class Bins(SingleValued):
         return dataclasses.replace(field, edges=edges, lenient="categorical" in roles)
 
     def write_codes(
-        self, field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Words
+        self, field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Codes
     ) -> None:
         whole = whole_numbers(array)
         if whole is not None:
@@ -72,8 +72,8 @@ class Bins(SingleValued):
         return onnx_bin_codes(graph, numbers, field.edges)
 
 
-def bin_codes(numbers: np.ndarray, edges: tuple[float, ...], out: Words | None = None) -> Words:
-    codes = np.empty(len(numbers), np.uint32) if out is None else out
+def bin_codes(numbers: np.ndarray, edges: tuple[float, ...], out: Codes | None = None) -> Codes:
+    codes = np.empty(len(numbers), np.uint64) if out is None else out
     require_length(len(numbers), codes)
     if numbers.dtype == np.int64:
         bin_counts(numbers, len(numbers), _padded(edges), _codes_of_counts(edges), codes)
@@ -90,7 +90,7 @@ def _padded(edges: tuple[float, ...]) -> Floats:
 
 
 @functools.lru_cache(MOST_COLUMNS)
-def _codes_of_counts(edges: tuple[float, ...]) -> Words:
+def _codes_of_counts(edges: tuple[float, ...]) -> Codes:
     return bin_codes(np.arange(KNOWN_COUNTS, dtype=float), edges)
 
 

@@ -16,7 +16,7 @@ from fmstream.features.kinds.base import OnnxColumn, RowCoder, SingleValued
 from fmstream.features.kinds.bins import MISSING_BIN, bin_codes, onnx_bin_codes
 from fmstream.features.numbers import onnx_numbers
 from fmstream.features.times import onnx_seconds, to_seconds
-from fmstream.kernels.blocks import Words
+from fmstream.kernels.hashed_rows import Codes
 from fmstream.kernels.hashing import BIN_SHIFT
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Clock(SingleValued):
         return dataclasses.replace(field, name=f"{sample.name} ({field.kind})")
 
     def write_codes(
-        self, field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Words
+        self, field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Codes
     ) -> None:
         count = np.floor(to_seconds(array, schema.time_format, reject) / self._unit)
         count += self._first

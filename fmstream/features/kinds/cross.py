@@ -13,14 +13,15 @@ import mmh3
 import pyarrow as pa
 
 from fmstream.features.cells import cell_text, require_length
-from fmstream.features.kinds.base import Entries, Kind, Namer, OnnxItems, Pairs
-from fmstream.kernels.blocks import Words
-from fmstream.kernels.hashing import cross_codes
+from fmstream.features.kinds.base import Kind, Namer, OnnxItems, Pairs
+from fmstream.kernels.hashed_rows import Codes, Entries
+from fmstream.kernels.hashing import LOW_BITS, cross_codes
 
 if TYPE_CHECKING:
     from fmstream.export.graph import Graph
     from fmstream.features.schema import Field, Schema
 
+WORD = 0xFFFFFFFF
 _pack_pair = struct.Struct("<II").pack
 
 
@@ -51,13 +52,13 @@ class Cross(Kind):
         text = ":".join(cell_text(row[schema.field_named(name).key][0]) for name in field.columns)
         return lambda code: text
 
-    def write_codes(self, parts: list[Words], out: Words) -> None:
+    def write_codes(self, parts: list[Codes], out: Codes) -> None:
         require_length(len(out), *parts)
         out[:] = parts[0]
         for part in parts[1:]:
             cross_codes(out, part, len(out))
 
-    def entries(self, parts: list[Words | Entries]) -> Entries:
+    def entries(self, parts: list[Codes | Entries]) -> Entries:
         many = next(part for part in parts if isinstance(part, Entries))
         codes = many.codes.copy()
         for_each_entry = [
@@ -76,7 +77,10 @@ class Cross(Kind):
     def onnx(self, graph: Graph, parts: list[OnnxItems]) -> OnnxItems:
         codes, values = parts[0]
         for part in parts[1:]:
-            codes = graph.hash_pair(codes, part.codes)
+            tops = [graph.Div(code, 1 << LOW_BITS) for code in (codes, part.codes)]
+            lows = [graph.Mod(code, WORD + 1) for code in (codes, part.codes)]
+            high, low = graph.hash_pair(tops[0], tops[1], 0), graph.hash_pair(lows[0], lows[1], 1)
+            codes = graph.code(high, low)
             values = graph.Mul(values, part.values)
         return OnnxItems(codes, values)
 
@@ -84,7 +88,9 @@ class Cross(Kind):
 def _row_code(codes: list[int]) -> int:
     code = codes[0]
     for other in codes[1:]:
-        code = mmh3.hash(_pack_pair(other, code), 0, False)
+        high = mmh3.hash(_pack_pair(other >> LOW_BITS, code >> LOW_BITS), 0, False)
+        low = mmh3.hash(_pack_pair(other & WORD, code & WORD), 1, False)
+        code = high << LOW_BITS | low >> LOW_BITS
     return code
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from fmstream.features.cells import Reject
 from fmstream.features.ids import id_coder, id_codes, missing_id_code, onnx_id_codes
 from fmstream.features.kinds.base import OnnxColumn, RowCoder, SingleValued
-from fmstream.kernels.blocks import Words
+from fmstream.kernels.hashed_rows import Codes
 
 if TYPE_CHECKING:
     from fmstream.export.graph import Graph, Value
@@ -21,18 +21,18 @@ class Id(SingleValued):
         return None
 
     def missing_code(self, field: Field) -> int:
-        return missing_id_code(field.seed)
+        return missing_id_code(field.seeds)
 
     def write_codes(
-        self, field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Words
+        self, field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Codes
     ) -> None:
-        id_codes(array, field.seed, reject, out)
+        id_codes(array, field.seeds, reject, out)
 
     def row_coder(self, field: Field, schema: Schema) -> RowCoder:
-        return id_coder(field.seed)
+        return id_coder(field.seeds)
 
     def onnx_needs_text(self, field: Field) -> bool:
         return True
 
     def onnx_codes(self, field: Field, graph: Graph, column: OnnxColumn) -> Value:
-        return onnx_id_codes(graph, column.cells, field.seed)
+        return onnx_id_codes(graph, column.cells, field.seeds)

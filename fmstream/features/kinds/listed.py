@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from fmstream.features.cells import Reject, cell_text, overlook, require_length
 from fmstream.features.ids import id_codes
-from fmstream.features.kinds.base import Entries, MultiValued, Namer
+from fmstream.features.kinds.base import MultiValued, Namer
 from fmstream.features.lists import LONGEST_LIST, Items
-from fmstream.kernels.blocks import Words, merge_repeats
+from fmstream.kernels.blocks import merge_repeats
+from fmstream.kernels.hashed_rows import Codes, Entries
 from fmstream.sources.batch import key_of
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class Listed(MultiValued):
 
     @abstractmethod
     def item_values(
-        self, field: Field, schema: Schema, items: Items, codes: Words, reject: Reject
+        self, field: Field, schema: Schema, items: Items, codes: Codes, reject: Reject
     ) -> NDArray[np.float32]:
         """`reject` takes positions of items."""
 
@@ -41,7 +42,7 @@ class Listed(MultiValued):
         too_long = np.flatnonzero(items.lengths > LONGEST_LIST)
         reject(too_long, f"has more than the limit of {LONGEST_LIST:,} items.")
         reject_items = items.rejecting(reject)
-        codes = id_codes(items.names, field.seed, reject_items)
+        codes = id_codes(items.names, field.seeds, reject_items)
         require_length(int(items.lengths.sum()), codes)
         values = self.item_values(field, schema, items, codes, reject_items)
         require_length(len(codes), values)
@@ -49,12 +50,12 @@ class Listed(MultiValued):
 
     def namer(self, field: Field, schema: Schema, row: Mapping[str, pa.Array]) -> Namer:
         names = self.items(field, [row[key_of(column)] for column in field.columns]).names
-        codes = id_codes(names, field.seed, overlook).tolist()
+        codes = id_codes(names, field.seeds, overlook).tolist()
         texts = dict(zip(codes, map(cell_text, names), strict=True))
         return lambda code: texts[code]
 
 
-def _merged(lengths: NDArray[np.int64], codes: Words, values: NDArray[np.float32]) -> Entries:
+def _merged(lengths: NDArray[np.int64], codes: Codes, values: NDArray[np.float32]) -> Entries:
     """A repeated item is one feature, as its steps would otherwise add up unchecked."""
     lengths = lengths.copy()
     longest = int(lengths.max(initial=0))

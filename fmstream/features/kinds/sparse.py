@@ -14,7 +14,7 @@ from fmstream.features.kinds.base import OnnxColumn, OnnxItems, no_lists_in_onnx
 from fmstream.features.kinds.listed import Listed
 from fmstream.features.lists import Items, pairs_of
 from fmstream.features.numbers import to_numbers
-from fmstream.kernels.blocks import Words
+from fmstream.kernels.hashed_rows import Codes
 
 if TYPE_CHECKING:
     from fmstream.export.graph import Graph
@@ -38,7 +38,7 @@ class Sparse(Listed):
         return pairs_of(*arrays)
 
     def item_values(
-        self, field: Field, schema: Schema, items: Items, codes: Words, reject: Reject
+        self, field: Field, schema: Schema, items: Items, codes: Codes, reject: Reject
     ) -> NDArray[np.float32]:
         values = to_numbers(items.values, schema.decimal, reject)
         if field.squash:

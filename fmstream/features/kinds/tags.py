@@ -16,7 +16,8 @@ from fmstream.features.ids import id_coder, missing_id_code, onnx_id_codes
 from fmstream.features.kinds.base import OnnxColumn, OnnxItems, Pairs, RowCoder, no_lists_in_onnx
 from fmstream.features.kinds.listed import Listed
 from fmstream.features.lists import Items, tags_of
-from fmstream.kernels.blocks import Words, share_out
+from fmstream.kernels.blocks import share_out
+from fmstream.kernels.hashed_rows import Codes
 
 if TYPE_CHECKING:
     from fmstream.export.graph import Graph
@@ -38,15 +39,15 @@ class Tags(Listed):
         return tags_of(arrays[0], field.separator)
 
     def item_values(
-        self, field: Field, schema: Schema, items: Items, codes: Words, reject: Reject
+        self, field: Field, schema: Schema, items: Items, codes: Codes, reject: Reject
     ) -> NDArray[np.float32]:
         values = np.empty(len(codes), np.float32)
-        share_out(items.lengths, len(items.lengths), codes, missing_id_code(field.seed), values)
+        share_out(items.lengths, len(items.lengths), codes, missing_id_code(field.seeds), values)
         return values
 
     def row_coder(self, field: Field, schema: Schema) -> RowCoder:
         separator = field.separator
-        code_of, missing = id_coder(field.seed), missing_id_code(field.seed)
+        code_of, missing = id_coder(field.seeds), missing_id_code(field.seeds)
 
         def pairs(value: Any) -> Pairs:
             if type(value) is str and separator:
@@ -69,8 +70,8 @@ class Tags(Listed):
         # A trailing separator gives every row one item at least, an empty one.
         joined = graph.StringConcat(graph.Squeeze(column.cells, [1]), field.separator + " ")
         texts = graph.StringSplit(joined, outputs=2, delimiter=field.separator)
-        codes = onnx_id_codes(graph, texts, field.seed)
-        present = graph.to_double(graph.Not(graph.Equal(codes, missing_id_code(field.seed))))
+        codes = onnx_id_codes(graph, texts, field.seeds)
+        present = graph.to_double(graph.Not(graph.Equal(codes, missing_id_code(field.seeds))))
         count = graph.Max(graph.ReduceSum(present, [1]), 1.0)
         # The first of a repeated item takes the value of them all.
         same = graph.Equal(graph.Unsqueeze(codes, [2]), graph.Unsqueeze(codes, [1]))

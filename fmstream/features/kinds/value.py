@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from fmstream.features.cells import Reject
 from fmstream.features.kinds.base import (
-    Entries,
     MultiValued,
     OnnxColumn,
     OnnxItems,
@@ -19,6 +18,7 @@ from fmstream.features.kinds.base import (
     RowCoder,
 )
 from fmstream.features.numbers import onnx_numbers, plain_number, to_numbers
+from fmstream.kernels.hashed_rows import Entries
 
 if TYPE_CHECKING:
     from fmstream.export.graph import Graph
@@ -54,7 +54,7 @@ class ScaledValue(MultiValued):
         with np.errstate(over="ignore"):
             scaled = (numbers[present] - field.center) / field.scale
         values = np.clip(scaled, -VALUE_LIMIT, VALUE_LIMIT).astype(np.float32)
-        return Entries(present.astype(np.int64), np.zeros(len(values), np.uint32), values)
+        return Entries(present.astype(np.int64), np.zeros(len(values), np.uint64), values)
 
     def row_coder(self, field: Field, schema: Schema) -> RowCoder:
         center, scale, decimal = field.center, field.scale, schema.decimal

@@ -60,7 +60,7 @@ def from_extent(builder: Any, stored_as: Any, word: Any) -> Any:
     return cgutils.make_anonymous_struct(builder, [address, extent])
 
 
-def check(builder: Any, pointer: Any, address: Any, size: int, waits: bool) -> None:
+def check(builder: Any, pointer: Any, address: Any, size: Any, waits: bool) -> None:
     """Leave the kernel unless `size` bytes at `address` are within the pointer's array.
 
     An access that `waits` for another thread also leaves if that thread has failed.
@@ -70,7 +70,7 @@ def check(builder: Any, pointer: Any, address: Any, size: int, waits: bool) -> N
     if function.is_declaration:
         _define_check(function)
     extent, at = builder.extract_value(pointer, EXTENT), builder.ptrtoint(address, WORD)
-    builder.call(function, [extent, at, WORD(size), cgutils.bool_t(waits)])
+    builder.call(function, [extent, at, size, cgutils.bool_t(waits)])
 
 
 def _define_check(function: ir.Function) -> None:

@@ -60,7 +60,7 @@ class Call:
         address = self.unchecked_address(part)
         pointee = pointee or self.context.get_data_type(self.kinds[0].dtype)
         if self.is_checked:
-            size = self.context.get_abi_sizeof(pointee)
+            size = ir.IntType(64)(self.context.get_abi_sizeof(pointee))
             checked_pointers.check(self.builder, self.values[0], address, size, waits)
         return self.builder.bitcast(address, pointee.as_pointer())
 
@@ -176,6 +176,31 @@ def _sqrt(call: Call) -> Parts:
     return [call.external(f"llvm.sqrt.v{p.type.count}f32", p.type, p) for p in call.parts(0)]
 
 
+def _maximum(call: Call) -> Parts:
+    builder, pairs = call.builder, zip(call.parts(0), call.parts(1), strict=True)
+    return [builder.select(builder.fcmp_ordered(">", b, a), b, a) for a, b in pairs]
+
+
+def _either(call: Call) -> Any:
+    values = (call.cast(index, types.int64) for index in (1, 2))
+    chosen = call.builder.select(call.cast(0, types.boolean), *values)
+    chosen.set_metadata("unpredictable", call.builder.module.add_metadata([]))
+    return chosen
+
+
+def _store_word(call: Call) -> None:
+    call.builder.store(call.cast(2, types.uint32), call.address(INT), align=1)
+
+
+def _read_at(call: Call) -> Any:
+    size, address = call.cast(2, types.int64), call.unchecked_address()
+    if call.is_checked:
+        checked_pointers.check(call.builder, call.values[0], address, size, waits=False)
+    descriptor, offset = call.cast(3, types.int32), call.cast(4, types.int64)
+    target = call.builder.bitcast(address, BYTES)
+    return call.external("pread", size.type, descriptor, target, size, offset)
+
+
 def _advance(call: Call) -> Any:
     """A pointer may lie outside its array, so long as nothing there is read or written."""
     if call.is_checked:
@@ -194,9 +219,9 @@ def _set_item(*use: Any) -> None:
     call.context.pack_value(call.builder, item, call.cast(2, item), call.address())
 
 
-def _prefetch(call: Call) -> None:
+def _prefetch(call: Call, writes: bool = False) -> None:
     address = call.builder.bitcast(call.unchecked_address(), BYTES)
-    call.external("llvm.prefetch.p0", ir.VoidType(), address, INT(0), INT(3), INT(1))
+    call.external("llvm.prefetch.p0", ir.VoidType(), address, INT(int(writes)), INT(3), INT(1))
 
 
 def _publish(call: Call) -> None:
@@ -258,6 +283,15 @@ def register() -> None:
     _define(simd.between, lambda vector, start, stop: vector, _between)
     _define(simd.total, lambda vector: types.float32, _total)
     _define(simd.sqrt, lambda vector: vector, _sqrt)
+    _define(simd.maximum, lambda one, other: one, _maximum)
+    _define(simd.either, lambda condition, one, other: types.int64, _either)
+    _define(simd.store_word, lambda target, at, word: types.none, _store_word)
+    _define(simd.read_at, lambda target, at, size, descriptor, offset: types.int64, _read_at)
+    _define(
+        simd.as_bits,
+        lambda value: types.uint32,
+        lambda call: call.builder.bitcast(call.cast(0, types.float32), INT),
+    )
     _define(simd.advance, lambda pointer, items: pointer, _advance)
     _define(
         simd.load_word,
@@ -275,6 +309,11 @@ def register() -> None:
         lambda call: call.builder.ctpop(call.cast(0, types.int64)),
     )
     _define(simd.prefetch, lambda source, at: types.none, _prefetch)
+    _define(
+        simd.prefetch_to_write,
+        lambda target, at: types.none,
+        functools.partial(_prefetch, writes=True),
+    )
     _define(simd.publish, lambda counters, at, value: types.none, _publish)
     _define(
         simd.observe,

@@ -2,6 +2,7 @@
 
 import contextlib
 import mmap
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,3 +25,10 @@ def aligned_zeros(count: int, dtype: DTypeLike) -> NDArray[Any]:
         alignment, space = HUGE_PAGE, np.frombuffer(pages, np.uint8)
     skip = -space.ctypes.data % alignment
     return space[skip : skip + size].view(dtype)
+
+
+Allocate = Callable[[int, int], NDArray[np.uint32]]  # Unset words, as (rows, width).
+
+
+def unset(rows: int, width: int) -> NDArray[np.uint32]:
+    return np.empty((rows, width), np.uint32)

@@ -64,7 +64,7 @@ def sqrt(vector: Vector) -> Vector:
     """The square root of each lane."""
 
 
-def advance(pointer: Pointer, items: int) -> Pointer:
+def advance(pointer: Pointer, items: Number) -> Pointer:
     """`pointer[items:]`."""
 
 
@@ -84,6 +84,10 @@ def prefetch(source: Pointer, at: Number) -> None:
     """Start to load the cache line of `source[at]`. Never faults."""
 
 
+def prefetch_to_write(target: Pointer, at: Number) -> None:
+    """As `prefetch`, and take the line from other cores' caches too."""
+
+
 def publish(counters: Pointer, at: Number, value: int) -> None:
     """Store a counter after all earlier writes (release order)."""
 
@@ -94,3 +98,24 @@ def observe(counters: Pointer, at: Number) -> Any:
 
 def yield_cpu() -> None:
     """Let another thread run."""
+
+
+def maximum(one: Vector, other: Vector) -> Vector:
+    """The greater of each two lanes. A NaN in `one` stays."""
+
+
+def either(condition: Any, one: Number, other: Number) -> Any:
+    """`one` if the condition holds and else `other`, as int64, for a condition that is too
+    unpredictable to branch on."""
+
+
+def as_bits(value: Number) -> Any:
+    """The 32 bits of a float32."""
+
+
+def store_word(target: Pointer, at: Number, word: Number) -> None:
+    """Write a little-endian uint32 at byte `at`, which need not be aligned."""
+
+
+def read_at(target: Pointer, at: Number, size: Number, descriptor: int, offset: Number) -> Any:
+    """Read bytes of a file into `target[at:]`, as pread does."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fmstream.kernels.blocks import Block, hash_rows
+from fmstream.kernels.hashed_rows import HashedRows
 
 KEPT = 1 << 14
 
@@ -12,9 +12,8 @@ class RowDigest:
         self.total = 0  # The sum of the rows' hashes, so that the digests of parts add up.
         self.least = np.empty(0, np.uint64)  # The least hashes: a sample that subsets agree on.
 
-    def add(self, block: Block) -> None:
-        hashes = np.empty(block.rows, np.uint64)
-        hash_rows(block, block.rows, hashes)
+    def add(self, rows: HashedRows) -> None:
+        hashes = rows.hashes()
         self._absorb(int(hashes.sum()), hashes)
 
     def merge(self, other: "RowDigest") -> None:

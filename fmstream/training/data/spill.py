@@ -1,6 +1,5 @@
-"""Hashed rows on disk, written once and replayed in any order."""
+"""Numbered rows on disk, written once and replayed in any order."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -10,102 +9,98 @@ from numpy.typing import NDArray
 
 from fmstream.errors import DamagedError
 from fmstream.features.cells import pooled
-from fmstream.kernels.blocks import ENTRY, ENTRY_COUNT, Block
-
-PARTS = ("records", "entries", "starts", "sums")
-
-
-def _row_sums(block: Block) -> NDArray[np.uint32]:
-    """They wrap, and any one flipped bit changes them."""
-    sums = np.einsum("ij->i", block.records)
-    if len(block.entries):
-        running = np.zeros(len(block.entries) + 1, np.uint32)
-        np.cumsum(np.einsum("ij->i", block.entries), dtype=np.uint32, out=running[1:])
-        sums += np.diff(running[block.starts])
-    return sums
+from fmstream.kernels import pages
+from fmstream.kernels.blocks import ENTRY, ENTRY_COUNT, Block, Renumbering
 
 
 class Spill:
-    """Flat files: records, entries, each row's first entry, and the sum of its words."""
+    """One file of pages. Where they end depends on the rows alone, and not on their batches."""
 
-    def __init__(self, folder: Path, width: int) -> None:
-        self.folder, self.width, self.rows, self.entries = folder, width, 0, 0
+    def __init__(self, folder: Path, width: int, page_words: int) -> None:
+        self.folder, self._width, self._page_words = folder, width, page_words
         folder.mkdir(parents=True, exist_ok=True)
-        self._files = {part: open(folder / part, "a+b", buffering=0) for part in PARTS}  # noqa: SIM115
-        self._digests = {part: xxhash.xxh3_128() for part in PARTS}
+        self._file = open(folder / "pages", "a+b", buffering=0)  # noqa: SIM115
+        self._digest, self._words = xxhash.xxh3_128(), 0
+        self._waiting: list[Block] = []  # The rows of a page that is not full yet.
+        self._ends = [np.zeros(1, np.int64)]
+        self.size = 0  # Bytes.
 
     @property
-    def checksum(self) -> list[str]:
-        """The checksums of what has been written."""
-        return [digest.hexdigest() for digest in self._digests.values()]
+    def offsets(self) -> NDArray[np.int64]:
+        """Where each page starts, and the last ends."""
+        if len(self._ends) > 1:
+            self._ends = [np.concatenate(self._ends)]
+        return self._ends[0]
 
-    def adopt(self, checksum: list[str] | None) -> bool:
-        """Take over the files that are there if they match the seal, and empty them if not."""
-        for part, file in self._files.items() if checksum else ():
-            file.seek(0)
-            while piece := file.read(1 << 22):
-                self._digests[part].update(piece)
-        if checksum == self.checksum:
-            records, entries, *_ = (
-                os.fstat(file.fileno()).st_size for file in self._files.values()
-            )
-            self.rows, self.entries = records // (4 * self.width), entries // (4 * ENTRY)
-            return True
-        for part, file in self._files.items():
-            file.truncate(0)
-            self._digests[part].reset()
-        return False
+    @property
+    def pages(self) -> int:
+        return len(self.offsets) - 1
 
-    def append(self, block: Block, sparse: bool) -> None:
-        starts = block.starts[:-1] if len(block.starts) else np.zeros(block.rows * sparse, np.int64)
-        arrays: list[np.ndarray] = [block.records, block.entries, starts + self.entries]
-        arrays.append(_row_sums(block))
-        for part, array in zip(PARTS, arrays, strict=True):
-            content = array.reshape(-1).view(np.uint8).data
-            self._digests[part].update(content)
-            while content:
-                content = content[self._files[part].write(content) :]
-        self.rows, self.entries = self.rows + block.rows, self.entries + len(block.entries)
+    @property
+    def checksum(self) -> str:
+        return self._digest.hexdigest()
 
-    def _gather(
-        self, part: str, starts: NDArray[np.int64], stops: NDArray[np.int64], words: int
-    ) -> NDArray[np.uint32]:
-        """The items in these ranges of a file whose items are `words` long."""
-        items = pooled(int((stops - starts).sum()), words)
-        target, descriptor = items.reshape(-1).view(np.uint8).data, self._files[part].fileno()
-        for start, size in zip(
-            (starts * 4 * words).tolist(), ((stops - starts) * 4 * words).tolist(), strict=True
-        ):
-            if os.preadv(descriptor, [target[:size]], start) != size:
-                raise DamagedError(f"The spill in {self.folder} was cut short. Run again.")
-            target = target[size:]
-        return items
+    def clear(self) -> None:
+        self._file.truncate(0)
+        self._digest.reset()
 
-    def _entry_at(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
-        inside = np.minimum(rows, self.rows - 1)
-        found = self._gather("starts", inside, inside + 1, 2).view(np.int64)[:, 0]
-        return np.where(rows < self.rows, found, self.entries)
+    def adopt(self, offsets: NDArray[np.int64], checksum: str) -> bool:
+        """Take over the file that is there, if it is the one described."""
+        self._file.seek(0)
+        while piece := self._file.read(1 << 22):
+            self._digest.update(piece)
+        if self.checksum == checksum:
+            self._ends, self.size = [offsets], int(offsets[-1])
+        return self.checksum == checksum
 
-    def read(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> Block:
-        """The rows in these ranges."""
-        records = self._gather("records", starts, stops, self.width)
-        entries = np.empty((0, ENTRY), np.uint32)
-        if self.entries:
-            first, last = self._entry_at(starts), self._entry_at(stops)
-            self._require(((first >= 0) & (first <= last) & (last <= self.entries)).all())
-            self._require((last - first).sum() == records[:, ENTRY_COUNT].sum(dtype=np.int64))
-            entries = self._gather("entries", first, last, ENTRY)
-        found = int(records.sum(dtype=np.uint32)) + int(entries.sum(dtype=np.uint32))
-        self._require(found % 2**32 == self._gather("sums", starts, stops, 1).sum(dtype=np.uint32))
+    def append(self, block: Block) -> None:
+        """A page ends with the row that takes the words past a multiple of the page's size."""
+        words = np.cumsum(self._width + ENTRY * block.records[:, ENTRY_COUNT].astype(np.int64))
+        filled = (self._words + words) // self._page_words
+        ends = np.flatnonzero(np.diff(filled, prepend=self._words // self._page_words)) + 1
+        self._words += int(words[-1]) if block.rows else 0
+        if len(ends):
+            self._waiting.append(block.part(0, ends[0]))
+            self.flush()
+            self._write(block, ends)
+            block = block.part(ends[-1], block.rows)
+        if block.rows:
+            self._waiting.append(Block.of(block.records.copy(), block.entries.copy()))
+
+    def flush(self) -> None:
+        if self._waiting:
+            block, self._waiting = Block.join(self._waiting), []
+            self._write(block, np.array([0, block.rows]))
+
+    def _write(self, block: Block, bounds: NDArray[np.int64]) -> None:
+        count = len(bounds) - 1
+        packed = pooled(1, pages.most_bytes(block, count) // 4 + 1)[0].view(np.uint8)
+        changes, ends = np.empty(self._width, np.uint32), np.empty(count, np.int64)
+        size = pages.pack_pages(
+            block, len(block.entries), bounds, count, self.size, changes, packed, ends
+        )
+        content = packed[:size].data
+        self._digest.update(content)
+        while content:
+            content = content[self._file.write(content) :]
+        self._ends.append(ends)
+        self.size += size
+
+    def read(self, chosen: NDArray[np.integer], ids: Renumbering) -> Block:
+        """The rows of these pages."""
+        chosen, offsets, totals = chosen.astype(np.int64), self.offsets, np.zeros(2, np.int64)
+        size = int((offsets[chosen + 1] - offsets[chosen]).sum())
+        packed = pooled(1, (size + pages.SLACK) // 4)[0].view(np.uint8)
+        if pages.read_pages(self._file.fileno(), offsets, chosen, len(chosen), packed, totals):
+            raise DamagedError(f"The spill in {self.folder} is damaged. Run again.")
+        records, entries = pooled(int(totals[0]), self._width), pooled(int(totals[1]), ENTRY)
+        columns = np.empty(self._page_words + self._width, np.uint32)
+        floats = (columns.view(np.float32), records.view(np.float32))
+        pages.unpack_pages(packed, len(chosen), ids, columns, *floats, self._width, entries)
         return Block.of(records, entries)
 
-    def _require(self, sound: bool | np.bool_) -> None:
-        if not sound:
-            raise DamagedError(f"The spill in {self.folder} is damaged. Run again.")
-
     def close(self) -> None:
-        for file in self._files.values():
-            file.close()
+        self._file.close()
 
     def remove(self) -> None:
         self.close()

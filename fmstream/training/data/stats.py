@@ -1,23 +1,20 @@
 """What one full pass learns about the rows, in a fixed amount of memory."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fmstream.kernels.blocks import SPLIT_KEY, VALUE, WEIGHT, Block, sketch_block
-from fmstream.kernels.hashing import SKETCH_SIZE
+from fmstream.features.schema import Schema
+from fmstream.kernels.blocks import SPLIT_KEY, VALUE, WEIGHT, Block
 from fmstream.training.data.digest import RowDigest
 
-EMPTY = np.uint32(0xFFFFFFFF)
 MOST_SPLIT_KEYS = 1 << 17
 RUN = 2000  # Rows. Sorting by label shows as runs this long with far-apart means.
 
 
 class DatasetStats:
-    def __init__(self, fields: int) -> None:
+    def __init__(self) -> None:
         self.rows = self.entries = self.skipped = 0
         self.weight = self.mean = self.spread = 0.0
         self.mass = self.energy = 0.0  # The sums of the entries' sizes, and of their squares.
-        self.sketches = np.full((fields, SKETCH_SIZE), EMPTY)
         self.split_keys = np.empty(0, np.float32)  # Of every `tag_step`th row.
         self.key_step = 1
         self.digest = RowDigest()  # Only `update` has it filled.
@@ -26,7 +23,7 @@ class DatasetStats:
     def add(self, block: Block) -> None:
         if not block.rows:
             return
-        part = DatasetStats(0)
+        part = DatasetStats()
         labels, weights = block.labels, block.column(WEIGHT).astype(np.float64)
         part.rows, part.entries, part.weight = block.rows, len(block.entries), float(weights.sum())
         part.mean = float((labels * weights).sum()) / part.weight
@@ -39,12 +36,10 @@ class DatasetStats:
             means = labels[: block.rows // RUN * RUN].reshape(-1, RUN).mean(axis=1)
             part.run_means = (means.min(), means.max())
         self._absorb(part)
-        sketch_block(block, block.rows, len(block.entries), self.sketches)
 
     def merge(self, other: "DatasetStats") -> "DatasetStats":
         self._absorb(other)
         self.digest.merge(other.digest)
-        self.sketches = np.minimum(self.sketches, other.sketches)
         return self
 
     def _absorb(self, other: "DatasetStats") -> None:
@@ -65,6 +60,9 @@ class DatasetStats:
         lows, highs = zip(self.run_means, other.run_means, strict=True)
         self.run_means = (min(lows), max(highs))
 
+    def features_per_row(self, schema: Schema) -> float:
+        return schema.single_valued + self.entries / self.rows
+
     @property
     def mean_weight(self) -> float:
         return float(f"{self.weight / self.rows:.3g}")
@@ -76,16 +74,6 @@ class DatasetStats:
     @property
     def is_sorted_by_label(self) -> bool:
         return self.run_means[1] - self.run_means[0] > 1.5 * self.variance**0.5
-
-    @property
-    def distinct(self) -> NDArray[np.float64]:
-        """Each field's distinct codes, within about 3%.
-
-        A bucket's least code is exponential in its count, and an empty bucket is censored.
-        """
-        filled = (self.sketches != EMPTY).sum(axis=1)
-        counts: NDArray[np.float64] = SKETCH_SIZE * filled / (self.sketches / 2.0**32).sum(axis=1)
-        return counts
 
     def cutoff(self, share: float) -> float:
         """The split key from which on `share` of the rows lie."""

@@ -1,4 +1,4 @@
-"""Search for the rates and penalties that the user left unset.
+"""Search for the rates, penalties and least count that the user left unset.
 
 A compass search on a logarithmic scale. It is bounded by counted work, never by the clock, so
 it repeats exactly on any machine and thread count. The penalties fall with a feature's count
@@ -29,8 +29,7 @@ class Found(NamedTuple):
 
 
 def work_per_row(spec: ModelSpec, stats: DatasetStats) -> float:
-    features = spec.schema.single_valued + stats.entries / stats.rows
-    return heuristics.ROW_WORK + spec.family.work_per_row(features)
+    return heuristics.ROW_WORK + spec.family.work_per_row(stats.features_per_row(spec.schema))
 
 
 def sample_rows(spec: ModelSpec, stats: DatasetStats, settings: Settings) -> int:
@@ -77,7 +76,7 @@ def search(
     threads: int,
     progress: Progress,
 ) -> Found:
-    names, tuning_set = free_names(tuning_set.spec, settings), tuning_set.compacted()
+    names = free_names(tuning_set.spec, settings)
     epoch_work = (tuning_set.train.rows + tuning_set.valid.rows / 3) * work_per_row(
         tuning_set.spec, stats
     )
@@ -92,6 +91,9 @@ def search(
         )
 
     def moved(names: Move, factor: float) -> Hyperparameters:
+        if names == ("min_count",):
+            least = min(max(round(best.min_count * factor), 1), heuristics.MOST_MIN_COUNT)
+            return dataclasses.replace(best, min_count=least)
         changes = {}
         for name in names:
             default = getattr(start, name)

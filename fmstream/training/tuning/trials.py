@@ -1,6 +1,7 @@
 """Small models trained in memory, to compare one choice with another."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,18 +12,24 @@ from fmstream.config import Settings
 from fmstream.errors import DivergedError
 from fmstream.features.encoder import encode
 from fmstream.features.schema import Schema
-from fmstream.kernels.blocks import CODE, FIELD, HEADER, Block
+from fmstream.kernels.blocks import Block
 from fmstream.models import family_named
 from fmstream.parallel import in_order
 from fmstream.scoring.metrics import Scored
 from fmstream.sources.batch import Batch
+from fmstream.state.parameters import Parameters
 from fmstream.state.record import Hyperparameters
 from fmstream.state.spec import ModelSpec
 from fmstream.training import heuristics
+from fmstream.training.admission import Admission, Layout, lay_out, memory_for
+from fmstream.training.data.counter import IdCounter
+from fmstream.training.data.ids import KeyedRows
 from fmstream.training.data.stats import DatasetStats
 from fmstream.training.engine import MemoryEngine
-from fmstream.training.hyperparameters import default_hyperparameters, fresh_parameters
-from fmstream.training.sizing import outline, with_regions
+from fmstream.training.first_weights import fresh_parameters
+from fmstream.training.hyperparameters import default_hyperparameters
+from fmstream.training.learner import Batching
+from fmstream.training.sizing import completed, outline
 from fmstream.training.trainer import Hooks, Position, Schedule, Trainer
 
 IsHopeless = Callable[[list[float]], bool]
@@ -52,18 +59,33 @@ class TuningSet:
     """Rows to train on and rows to judge by."""
 
     spec: ModelSpec
-    train: Block
-    valid: Block
+    train: KeyedRows
+    valid: KeyedRows
+    memory: int
     mean: float
     epochs: int
     stops_early: bool = True
     shuffle: bool = True
     negatives_kept: tuple[float, float] = (1.0, 1.0)  # In the two blocks.
 
+    _layouts: dict[int, Layout] = dataclasses.field(default_factory=dict, init=False)
+
+    def _first_parameters(self, candidate: Hyperparameters) -> Parameters:
+        """Ids are rare by their counts in these rows, as they will be by those in all."""
+        least, spec = candidate.min_count, self.spec
+        if spec.pair_slots:  # A smaller table, as empty for these rows, is quicker.
+            pairs = 4 * self.train.rows * self.train.block.longest**2
+            spec = dataclasses.replace(spec, sizes=(*spec.sizes[:-1], min(spec.pair_slots, pairs)))
+        if least not in self._layouts:
+            admission = Admission(least, self.memory)
+            self._layouts[least] = lay_out(spec, self.train.id_counts(), admission)
+        return fresh_parameters(spec, self._layouts[least], candidate, self.mean)
+
+    @functools.cached_property
     def _unsteady_loss(self) -> float:
-        objective, labels = self.spec.objective, self.train.labels
+        objective, labels = self.spec.objective, self.train.block.labels
         scores = np.full(len(labels), objective.score_of(float(labels.mean())))
-        scored = Scored.of(self.train, scores)
+        scored = Scored.of(self.train.block, scores)
         mean = float(np.average(scored.losses(objective), weights=scored.weights))
         return objective.metric_of(heuristics.UNSTEADY * mean) or math.inf
 
@@ -71,7 +93,7 @@ class TuningSet:
         self, candidate: Hyperparameters, is_hopeless: IsHopeless = lambda _: False
     ) -> Outcome:
         engine = MemoryEngine(self.train, self.valid)
-        hooks = _TrialHooks(engine, self._unsteady_loss(), is_hopeless)
+        hooks = _TrialHooks(engine, self._unsteady_loss, is_hopeless)
         schedule = Schedule(
             candidate,
             self.epochs,
@@ -80,10 +102,9 @@ class TuningSet:
             stops_early=self.stops_early,
             shuffle=self.shuffle,
             negatives_kept=self.negatives_kept,
+            batching=Batching.of(self.spec, self.train.rows, self.train.features_per_row),
         )
-        trainer = Trainer(
-            engine, schedule, lambda: fresh_parameters(self.spec, candidate, self.mean), hooks=hooks
-        )
+        trainer = Trainer(engine, schedule, lambda: self._first_parameters(candidate), hooks=hooks)
         try:
             trainer.run()
         except DivergedError:
@@ -91,41 +112,6 @@ class TuningSet:
             return Outcome(losses, np.zeros(self.valid.rows), math.inf)
         losses = trainer.position.valid_losses
         return Outcome(losses, hooks.row_losses, losses[trainer.position.best.epoch - 1])
-
-    def compacted(self) -> "TuningSet":
-        """The same trials in a table of only the slots that these rows use, which is quicker.
-
-        Rows that collide in the full table collide here too.
-        """
-        spec, whole = self.spec, Block.join([self.train, self.valid])
-        sizes, single_valued = list(spec.sizes), spec.schema.single_valued
-        codes = np.ascontiguousarray(whole.records[:, HEADER:].T)
-        order = whole.entries[:, FIELD].astype(np.uint16).argsort(kind="stable")
-        bounds = whole.entries[order, FIELD].searchsorted(np.arange(len(sizes) + 1))
-
-        def renumbered(field: int, codes: np.ndarray) -> np.ndarray:
-            slots = spec.slots_of(field, codes) - spec.regions.starts[field]
-            used = np.zeros(sizes[field], bool)
-            used[slots] = True
-            places = np.cumsum(used, dtype=np.int32)
-            sizes[field] = max(int(places[-1]), 1)
-            return ((places[slots] - 0.5) * (2.0**32 / sizes[field])).astype(np.uint32)
-
-        for field in range(len(spec.schema.fields)):
-            if field < single_valued:
-                codes[field] = renumbered(field, codes[field])
-            else:
-                items = order[bounds[field] : bounds[field + 1]]
-                whole.entries[items, CODE] = renumbered(field, whole.entries[items, CODE])
-        whole.records[:, HEADER:] = codes.T
-        if spec.family.hashes_pairs:
-            sizes[-1] = min(sizes[-1], 4 * whole.rows * whole.longest**2)
-        return dataclasses.replace(
-            self,
-            spec=dataclasses.replace(spec, sizes=tuple(sizes)),
-            train=whole.part(0, self.train.rows),
-            valid=whole.part(self.train.rows, whole.rows),
-        )
 
 
 def beats(candidate: Outcome, incumbent: Outcome, errors: float, gain: float) -> bool:
@@ -141,25 +127,33 @@ def role_selector(
 ) -> Callable[[Schema, list[Batch], list[Schema]], list[bool]]:
     """Judge candidate roles by small factorization machines, whatever the model will be."""
     plain = Settings(label=settings.label, loss=settings.loss)
-    family = family_named(settings.model)
+    family, memory = family_named(settings.model), memory_for(plain)
     if not (family.has_factors or family.hashes_pairs):  # Nothing interacts in the model.
         plain = dataclasses.replace(plain, model=settings.model)
 
     def judge(incumbent: Schema, batches: list[Batch], candidates: list[Schema]) -> list[bool]:
         def outcome(schema: Schema) -> Outcome | None:
-            rows = Block.join(
-                [encode(schema.with_target(time=None), b, True).usable for b in batches]
+            counter = IdCounter(len(schema.fields), memory, keeps_one_offs=True)
+            timeless = schema.with_target(time=None)
+            block = Block.join(
+                [encode(timeless, b, True).usable.block(counter.number) for b in batches]
             )
-            if rows.rows < 1000 or np.ptp(rows.labels) == 0:
+            if block.rows < 1000 or np.ptp(block.labels) == 0:
                 return None
-            stats = DatasetStats(len(schema.fields))
-            stats.add(rows)
-            spec = with_regions(outline(schema, plain), stats, plain)
+            ids, stats = counter.finish(), DatasetStats()
+            rows = KeyedRows(block.renumbered(ids.renumbering()), ids.keys, len(schema.fields))
+            stats.add(block)
+            spec = completed(outline(schema, plain), stats, np.diff(ids.starts) - 1.0, plain)
             held = np.random.default_rng(0).random(rows.rows) < 0.25
             tuning_set = TuningSet(
-                spec, rows.where(~held), rows.where(held), stats.mean, heuristics.ROLE_EPOCHS
+                spec,
+                rows.where(~held),
+                rows.where(held),
+                memory,
+                stats.mean,
+                heuristics.ROLE_EPOCHS,
             )
-            return tuning_set.compacted().trial(default_hyperparameters(spec, stats, plain))
+            return tuning_set.trial(default_hyperparameters(spec, stats, len(ids.keys), plain))
 
         first, *others = in_order(outcome, [incumbent, *candidates], threads)
         return [

@@ -1,0 +1,117 @@
+"""A block's rows as models see them: each a list of features (slot, value, field)."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from numpy import float32 as f32
+from numpy import int64 as i64
+from numpy import uint64 as u64
+
+from fmstream.kernels.blocks import ENTRY, ENTRY_COUNT, FIELD, HEADER, ID, VALUE, Block
+from fmstream.kernels.hashing import hash_pair
+from fmstream.kernels.runtime.jit import inline
+from fmstream.kernels.runtime.memory import LINE
+from fmstream.kernels.runtime.simd import Pointer, advance, as_bits, as_float, prefetch
+
+LEAD = 6  # Rows between a prefetch and its use.
+
+
+class Pairs(NamedTuple):
+    """Poly2's pairs share `count` slots from `first` on, by the hash of their features' tokens."""
+
+    tokens: Pointer  # One for each slot of the vocabulary.
+    first: int
+    slots: int
+    field: int
+
+
+class Weights(NamedTuple):
+    """What scoring reads, of a model in training or of a saved one."""
+
+    linear: Pointer  # In training, the heads.
+    factors: Pointer
+    groups: Pointer  # Each field's interaction group.
+    meets: Pointer  # The weight of each pair of groups.
+    scales: Pointer  # Saved models: per field, what a stored linear weight and factor are worth.
+    pairs: Pairs
+
+
+class Row(NamedTuple):
+    slots: Pointer  # Of the single-valued fields, which come first.
+    single_valued: int
+    entries: Pointer
+    features: Any  # Of both kinds.
+
+
+class RowAccess(NamedTuple):
+    # (weights, block, row, room): write what the block does not hold. Call it before `row_at`.
+    expand: Callable[..., None]
+    row_at: Callable[..., Row]  # (block, row, room)
+    feature: Callable[..., tuple[Any, Any, Any]]  # (row, item) -> (slot, value, field)
+    fetch: Callable[..., None]  # (weights, block, row): prefetch the row's weights.
+
+
+@inline
+def prefetch_record(block: Block, row: int) -> None:
+    for word in range(0, block.width + LINE // 4 - 1, LINE // 4):
+        prefetch(block.records, row * block.width + word)
+
+
+def row_access(stride: int, head: int, sparse: bool, pairs: bool) -> RowAccess:
+    """For slots of `stride` factors and `head` linear words, with only the steps needed."""
+    has_entries = sparse or pairs
+
+    @inline
+    def fetch_slot(weights: Weights, slot: Any) -> None:
+        prefetch(weights.linear, slot * head)
+        for factor in range(0, stride, LINE // 4):
+            prefetch(weights.factors, slot * stride + factor)
+
+    @inline
+    def stored_row(block: Block, row: int) -> Row:
+        record, single_valued = advance(block.records, row * block.width), block.width - HEADER
+        entries, count = block.entries, i64(record[ENTRY_COUNT]) if sparse else 0
+        if count:
+            entries = advance(entries, block.starts[row] * ENTRY)
+        return Row(advance(record, HEADER), single_valued, entries, single_valued + count)
+
+    @inline
+    def feature(row: Row, item: int) -> tuple[Any, Any, Any]:
+        if has_entries and item >= row.single_valued:
+            entry = advance(row.entries, (item - row.single_valued) * ENTRY)
+            return i64(entry[ID]), as_float(entry[VALUE]), i64(entry[FIELD])
+        return i64(row.slots[item]), f32(1), item
+
+    @inline
+    def fetch(weights: Weights, block: Block, number: int) -> None:
+        row = stored_row(block, number)
+        for item in range(row.features):
+            fetch_slot(weights, feature(row, item)[0])
+
+    @inline
+    def expand(weights: Weights, block: Block, number: int, room: Pointer) -> None:
+        if not pairs:
+            return
+        row, tokens = stored_row(block, number), weights.pairs.tokens
+        at = (row.features - row.single_valued) * ENTRY
+        for word in range(at):
+            room[word] = row.entries[word]
+        for left in range(row.features):
+            one, x, _ = feature(row, left)
+            for right in range(left + 1, row.features):
+                other, y, _ = feature(row, right)
+                code = hash_pair(max(tokens[one], tokens[other]), min(tokens[one], tokens[other]))
+                slot = weights.pairs.first + i64((u64(code) * u64(weights.pairs.slots)) >> u64(32))
+                room[at + ID], room[at + VALUE] = slot, as_bits(x * y)
+                room[at + FIELD] = weights.pairs.field
+                fetch_slot(weights, slot)
+                at += ENTRY
+
+    @inline
+    def row_at(block: Block, number: int, room: Pointer) -> Row:
+        row = stored_row(block, number)
+        if pairs:
+            return Row(row.slots, row.single_valued, room, row.features * (row.features + 1) // 2)
+        return row
+
+    return RowAccess(expand, row_at, feature, fetch)

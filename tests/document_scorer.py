@@ -11,6 +11,8 @@ import mmh3
 import numpy as np
 from safetensors import safe_open
 
+RARE, WORD = 2**48 - 1, 2**32
+
 
 def text_of(value):
     text = "" if value is None else str(value).strip(" ")
@@ -19,8 +21,21 @@ def text_of(value):
     return text.lower() if text.lower() in ("true", "false") else text
 
 
-def pair_code(high, low):
-    return mmh3.hash(struct.pack("<Q", high << 32 | low), 0, signed=False)
+def murmur(data, seed):
+    return mmh3.hash(data, seed, signed=False)
+
+
+def id_code(text, column):
+    high, low = (murmur(text, murmur(column.strip().casefold(), n)) for n in (0, 1))
+    return high << 16 | low >> 16
+
+
+def pair_hash(a, b, seed):
+    return murmur(struct.pack("<Q", a << 32 | b), seed)
+
+
+def cross_code(a, b):
+    return pair_hash(a >> 16, b >> 16, 0) << 16 | pair_hash(a % WORD, b % WORD, 1) >> 16
 
 
 def features_of(field, fields, row):
@@ -29,46 +44,53 @@ def features_of(field, fields, row):
     if kind == "cross":
         found, *others = (features_of(fields[name], fields, row) for name in field["columns"])
         for other in others:
-            found = [(pair_code(a, b), x * y) for a, x in found for b, y in other]
+            found = [(cross_code(a, b), x * y) for a, x in found for b, y in other]
         return found
-    value, seed = row[column], mmh3.hash(column.strip().casefold(), 0, signed=False)
+    value = row[column]
     if kind in ("id", "tags"):
         items = [value] if kind == "id" else (value or "").split(field["separator"])
         texts = [text for text in map(text_of, items) if text or kind == "id"]
         shares = {text: texts.count(text) * len(texts) ** -0.5 for text in texts}
-        return [(mmh3.hash(text, seed, signed=False), x) for text, x in shares.items()]
+        return [(id_code(text, column), x) for text, x in shares.items()]
     if value is None or value != value:
         return [] if kind == "value" else [(0, 1)]
     if kind == "value":
         return [(0, np.clip((value - field["center"]) / field["scale"], -10, 10))]
     if kind == "bins":
-        return [(1 + len([edge for edge in field["edges"] if edge <= value]) << 25, 1)]
+        return [(1 + len([edge for edge in field["edges"] if edge <= value]) << 41, 1)]
     time = value.astimezone(UTC)
-    return [(1 + (time.hour if kind == "hour" else time.weekday()) << 25, 1)]
+    return [(1 + (time.hour if kind == "hour" else time.weekday()) << 41, 1)]
 
 
 def predict(path, rows):
     with safe_open(path, "numpy") as file:
         spec = json.loads(file.metadata()["design"])
-        tensors = {name: file.get_tensor(name).astype(float) for name in file.keys()}  # noqa: SIM118
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     sizes, fields = spec["sizes"], {f["name"]: f for f in spec["schema"]["fields"]}
-    places = {int(slot): place for place, slot in enumerate(tensors["slots"])}
+    places = {key: place for place, key in enumerate(tensors["keys"].tolist())}
+    known = {*places, *map(int, tensors.get("zero_keys", ()))}
     scales, rank = tensors.get("scales", np.ones((len(sizes), 2))), spec["rank"]
     width = 1 << (rank - 1).bit_length() if rank <= 16 else -(-rank // 16) * 16
 
-    def slot_of(region, code):
-        return sum(sizes[:region]) + (code * sizes[region] >> 32)
+    def key_of(f, code):
+        key = f << 48 | ((code >> 16) * sizes[f] >> 32 if sizes[f] else code)
+        return key if key in known else f << 48 | RARE
 
-    def weights(region, slot):
-        if slot not in places:
+    def weights(key):
+        if key not in places:
             return 0, np.zeros(tensors["factors"].shape[1])
-        linear, factors = (tensors[name][places[slot]] for name in ("linear", "factors"))
-        return linear * scales[region, 0], factors * scales[region, 1]
+        linear, factors = (tensors[n][places[key]].astype(float) for n in ("linear", "factors"))
+        return linear * scales[key >> 48, 0], factors * scales[key >> 48, 1]
 
-    def pair(f, a, g, b):
+    def token(key):
+        f, index = key >> 48, key & RARE
+        return ((index if sizes[f] else index >> 16) + spec["salts"][f]) % WORD
+
+    def pair(a, b):
         if spec["model"] == "poly2":
-            return weights(-1, slot_of(len(fields), pair_code(max(a, b), min(a, b))))[0]
-        left, right = weights(f, a)[1], weights(g, b)[1]
+            low, high = sorted((token(a), token(b)))
+            return weights(len(fields) << 48 | pair_hash(high, low, 0) * sizes[-1] >> 32)[0]
+        f, g, left, right = a >> 48, b >> 48, weights(a)[1], weights(b)[1]
         if spec["model"] == "ffm":
             return left[g * width :][:width] @ right[f * width :][:width]
         groups = spec["groups"] or [n * (spec["model"] == "fwfm") for n in range(len(fields))]
@@ -76,13 +98,13 @@ def predict(path, rows):
 
     for row in rows:
         found = [
-            (f, slot_of(f, code), x)
+            (key_of(f, code), x)
             for f, field in enumerate(fields.values())
             for code, x in features_of(field, fields, row)
         ]
-        score = tensors["bias"][0] + sum(weights(f, slot)[0] * x for f, slot, x in found)
-        for (f, a, x), (g, b, y) in itertools.combinations(found, 2):
-            score += pair(f, a, g, b) * x * y
+        score = float(tensors["bias"][0]) + sum(weights(key)[0] * x for key, x in found)
+        for (a, x), (b, y) in itertools.combinations(found, 2):
+            score += pair(a, b) * x * y
         score = spec["label_shift"] + spec["label_scale"] * score
         if spec["loss"] == "logistic":
             yield 1 / (1 + math.exp(-score))

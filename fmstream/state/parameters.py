@@ -95,7 +95,8 @@ class Parameters:
 
     def _worth_saving(self, nonzero_only: bool) -> NDArray[np.bool_]:
         is_saved = np.ones(self.slots, bool)
-        is_saved[len(self.vocabulary) :] = self.heads[len(self.vocabulary) :, COUNT] != 0
+        # Not by its count: a pair with a rare slot may first occur after the epoch that counts.
+        is_saved[len(self.vocabulary) :] = self.heads[len(self.vocabulary) :].any(axis=1)
         if nonzero_only:
             for rows in row_slices(self.slots, self.spec.slot_size):
                 is_saved[rows] = (self.heads[rows, LINEAR] != 0) | self.factors[rows].any(axis=1)

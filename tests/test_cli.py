@@ -89,8 +89,8 @@ def test_a_closed_pipe_is_no_error_message(model_folder, log):
     [
         (["--label", "clik"], {}, 3, "Did you mean 'click'"),
         (["--rank", "0"], {}, 2, "--rank must be at least 1"),
-        (["--loss", "squared", "--learning-rate", "1e6"], {}, 4, "diverged"),
-        (["--bits", "30", "--rank", "1024"], {}, 6, "needs 4.4 TB"),
+        (["--model", "fwfm", "--linear-learning-rate", "1e6"], {}, 4, "diverged"),
+        (["--memory", "10kB", "--rank", "1024"], {}, 6, "Raise --memory"),
         ([], small_disk(20_000), 5, "No room"),
     ],
 )

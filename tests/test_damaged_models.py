@@ -8,7 +8,7 @@ import fmstream
 from fmstream.errors import DamagedError
 from fmstream.state.file import Tensor, TensorFile, write_tensors
 
-WEIGHTS = ("factors", "linear", "meets", "bias", "slots")
+WEIGHTS = ("factors", "linear", "meets", "bias", "keys")
 
 
 def rewritten(folder, spec=None, **tensors):

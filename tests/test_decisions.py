@@ -83,8 +83,11 @@ def container(monkeypatch, tmp_path):
 
 
 def test_a_containers_memory_limit_refuses_a_table_that_the_machine_could_hold(container):
+    table = {"user_id": list(range(60_000)), "click": [0, 1] * 30_000}
+    settings = QUICK | {"rank": 1024, "min_count": 1, "categorical": "user_id", "epochs": 1}
     with pytest.raises(TooLargeError, match="may use 200 MB"):
-        fmstream.train(clicks(100), bits=22, **QUICK)
+        fmstream.train(table, memory="1GB", **settings)
+    assert 40e6 < fmstream.train(table, **settings).summary["table"]["memory"] <= 50e6
 
 
 def test_a_containers_quota_limits_the_cores(container, monkeypatch):

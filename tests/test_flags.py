@@ -350,10 +350,46 @@ def test_too_few_bits_make_ids_collide(learn):
     assert few < 0.8 < 0.99 < many
 
 
+def slots_of(model):
+    return {field["field"]: field["slots"] for field in model.summary["table"]["fields"]}
+
+
+@shows("--min-count")
+@pytest.mark.parametrize(("least", "slots"), [(1, 300), (3, 200), (4, 100), (10, 100)])
+def test_an_id_needs_so_many_rows_for_weights_of_its_own(learn, least, slots):
+    users = np.repeat(np.arange(300), np.repeat([1, 3, 10], 100))
+    model = learn(pa.table({"user_id": users, "click": users % 2}), min_count=least)
+    scores = model.predict({"user_id": [*range(300), -1]})
+    assert np.flatnonzero(scores != scores[-1]).tolist() == list(range(300 - slots, 300))
+
+
+@shows("--memory")
+def test_the_table_stays_inside_its_memory_and_keeps_the_most_frequent_ids(learn):
+    users = np.repeat(np.arange(3000), np.repeat([2, 20], [2900, 100]))
+    table = pa.table({"user_id": users, "click": users % 2})
+    roomy, tight = (learn(table, min_count=1, memory=size) for size in ("1GB", "30kB"))
+    assert 15_000 < tight.summary["table"]["memory"] <= 30_000 < roomy.summary["table"]["memory"]
+    assert slots_of(tight)["user_id"] < slots_of(roomy)["user_id"] == 3000
+    scores = tight.predict({"user_id": [*range(2900, 3000), -1]})
+    assert (scores[:-1:2] < scores[-1]).all()
+    assert (scores[1:-1:2] > scores[-1]).all()
+
+
+@pytest.mark.parametrize(("size", "code"), [("100", 6), ("lots", 2), ("2XB", 2), ("-1GB", 2)])
+def test_a_memory_that_is_too_small_or_no_size_is_refused(log, size, code):
+    done = run("train", log, "--out", "out", *flags(**QUICK, memory=size), code=code)
+    assert "--memory" in done.stderr
+
+
 @shows("--room-to-grow")
-def test_room_to_grow_makes_a_larger_table():
-    tight, roomy = (fmstream.train(TABLE, room_to_grow=given, **QUICK) for given in (False, True))
-    assert roomy.summary["table"]["bits"] > tight.summary["table"]["bits"]
+def test_with_room_to_grow_a_later_run_adds_to_the_counts_of_rare_ids():
+    users = np.repeat(np.arange(200), np.repeat([2, 10], 100))
+    table, settings = {"user_id": users, "click": users % 2}, QUICK | {"min_count": 3}
+    for given, slots in ((False, 100), (True, 200)):
+        first = fmstream.train(table, str(given), room_to_grow=given, **settings)
+        assert slots_of(first) == {"user_id": 100}
+        later = fmstream.train(table, warm_start=str(given), **settings)
+        assert slots_of(later) == {"user_id": slots}
 
 
 @shows("--epochs")
@@ -481,7 +517,7 @@ def test_the_tolerance_lets_a_worse_candidate_through():
         publish(day)
     update()
     publish(3)
-    harmful = {"learning_rate": 1.5, "l2": 0}
+    harmful = {"learning_rate": 1.5, "l2": 1000, "linear_l2": 1000}
     assert update(**harmful)["verdict"] == "rejected"
     report = update(**harmful, tolerance=100)
     assert report["verdict"] == "published"

@@ -10,6 +10,7 @@ import pytest
 from helpers import QUICK, clicks, with_column, write
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file
 
 import fmstream
 from fmstream.errors import DataError
@@ -17,16 +18,19 @@ from fmstream.features.cells import overlook
 from fmstream.features.ids import canonical_text, id_codes
 from fmstream.features.kinds.bins import bin_codes
 from fmstream.features.numbers import whole_numbers
+from fmstream.kernels.blocks import HEADER
+from fmstream.kernels.hashed_rows import Entries, HashedRows
 
-SEEDS = st.integers(0, 2**32 - 1)
-
-
-def codes(array, seed=7):
-    return id_codes(array, seed, overlook).tolist()
+SEEDS = st.tuples(st.integers(0, 2**32 - 1), st.integers(0, 2**32 - 1))
 
 
-def oracle(texts, seed=7):
-    return [mmh3.hash(text, seed, signed=False) for text in texts]
+def codes(array, seeds=(7, 8)):
+    return id_codes(array, seeds, overlook).tolist()
+
+
+def oracle(texts, seeds=(7, 8)):
+    hashes = ([mmh3.hash(text, seed, signed=False) for seed in seeds] for text in texts)
+    return [first << 16 | second >> 16 for first, second in hashes]
 
 
 @pytest.mark.parametrize("kind", [pa.binary(), pa.large_binary()])
@@ -61,7 +65,7 @@ def test_integers_hash_as_their_text(values, seed):
 def test_bins_count_the_edges_at_or_below(values, edges):
     numbers = np.array([*values, *edges], float)
     bins = [0 if x != x else 1 + sum(edge <= x for edge in edges) for x in numbers]
-    assert (bin_codes(numbers, edges) >> 25).tolist() == bins
+    assert (bin_codes(numbers, edges) >> 41).tolist() == bins
     whole = numbers[np.abs(numbers) < 1e15].astype(np.int64)
     assert bin_codes(whole, edges).tolist() == bin_codes(whole.astype(float), edges).tolist()
 
@@ -116,6 +120,21 @@ def test_lookalike_ids_in_a_csv_stay_apart_with_no_flags(values):
     assert (np.diff(model.predict("log.csv")[: len(values)]) > 0.02).all()
 
 
+def test_two_ids_that_collide_in_32_bits_stay_apart():
+    seed, seen = mmh3.hash("thing", 0, signed=False), {}
+    for other in map("id-{}-x".format, range(10**6)):
+        if (one := seen.setdefault(mmh3.hash(other, seed), other)) != other:
+            break
+    assert one != other
+    model = fmstream.train({"thing": [one, other] * 500, "click": [0, 1] * 500}, "out", **QUICK)
+    seeds = (seed, mmh3.hash("thing", 1, signed=False))
+    assert set(oracle([one, other], seeds)) < set(
+        load_file("out/model.safetensors")["keys"].tolist()
+    )
+    assert model.predict_one({"thing": one}) < 0.2 < 0.8 < model.predict_one({"thing": other})
+    assert model.predict({"thing": [one, other]}).round().tolist() == [0, 1]
+
+
 def test_ids_that_turn_into_floats_stay_the_same_features(model):
     table = clicks(200)
     floats = with_column(table, "user_id", table["user_id"].cast("float64"))
@@ -136,3 +155,16 @@ def test_a_scalar_is_one_token_and_a_list_one_for_each_item():
     assert score([]) == score(None) == score(["never seen"])
     once, twice = score(["a"]) - score([]), score(["a", "a"]) - score([])
     assert twice == pytest.approx(2**0.5 * once, rel=1e-5)
+
+
+def test_a_rows_hash_follows_its_own_lists_and_nothing_else():
+    def hashes(*rows):
+        header, no_codes = np.zeros((HEADER, len(rows)), np.uint32), np.empty((0, len(rows)), "u8")
+        items = np.array([item for row in rows for item in row])
+        lengths = np.array([len(row) for row in rows])
+        lists = Entries(lengths, items[:, 0].astype("u8") << 16, items[:, 1].astype("f4"))
+        return HashedRows(header, no_codes, [lists]).hashes().tolist()
+
+    rows = [[(1, 1)], [], [(2, 1)], [(1, 2)], [(1, 1), (2, 1)]]
+    assert len(set(hashes(*rows))) == len(rows)
+    assert hashes(*rows[::-1]) == hashes(*rows)[::-1]

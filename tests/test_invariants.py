@@ -5,16 +5,15 @@ import itertools
 import numpy as np
 import pytest
 from helpers import QUICK, StopAfter, clicks, model_bytes, weights_of, with_column
-from reference import Reference, features_of
+from reference import Reference, block_of, features_of
 
 import fmstream
 from fmstream.errors import StoppedError, UsageError
-from fmstream.features.encoder import encode
-from fmstream.sources.tables import batch_of
 from fmstream.state.parameters import Parameters
 from fmstream.state.saved import SavedModel
 from fmstream.training.data import rows
-from fmstream.training.learner import Epoch, Learner
+from fmstream.training.epoch import Epoch
+from fmstream.training.learner import Batching, Learner
 
 PLAIN = clicks(1500)
 WITH_LISTS = with_column(PLAIN, "tags", [[f"t{n % 7}", f"u{n % 5}"][: n % 3] for n in range(1500)])
@@ -31,6 +30,8 @@ CASES = [
     ),
     {"model": "fm", "loss": "poisson"},
     {"lists": True, "rank": 20},
+    {"lists": True, "bits": 9},
+    {"model": "poly2", "bits": 14},
     {"lists": True, "model": "ffm"},
     {"lists": True, "model": "fwfm"},
     {"lists": True, "model": "poly2"},
@@ -40,7 +41,7 @@ CASES = [
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: "-".join(map(str, case.values())))
 def case(request, tmp_path_factory):
-    settings = QUICK | {"rank": 3, "bits": 14, "holdout": 0.2, **request.param}
+    settings = QUICK | {"rank": 3, "holdout": 0.2, **request.param}
     if settings.get("model") in ("linear", "poly2"):
         del settings["rank"]
     data = WITH_LISTS if settings.pop("lists", False) else PLAIN
@@ -53,19 +54,15 @@ def case(request, tmp_path_factory):
 
 def opened(data, folder):
     saved = SavedModel(folder)
-    block = encode(saved.spec.schema, batch_of(data.to_batches()[0], None, "", 0), True).block
-    return (
-        Parameters.load(saved.file, False),
-        block,
-        saved.training.hyperparameters,
-    )
+    table = Parameters.load(saved.file, saved.training.hyperparameters.carries)
+    return table, block_of(table, data), saved.training.hyperparameters
 
 
 def test_scores_equal_the_pairwise_formula_before_and_after_saving(case):
     data, _, folder = case
     table, block, _ = opened(data, folder)
     spec, reference = table.spec, Reference(table)
-    scores = np.array([reference.score(features_of(spec, block, row)) for row in range(100)])
+    scores = np.array([reference.score(features_of(table, block, row)) for row in range(100)])
     scores = spec.label_shift + spec.label_scale * scores
     assert scores.std() > 0.01
     np.testing.assert_allclose(table.scorer.scores(block)[:100], scores, atol=1e-5)
@@ -73,28 +70,48 @@ def test_scores_equal_the_pairwise_formula_before_and_after_saving(case):
     np.testing.assert_allclose(fmstream.load(folder).predict(data)[:100], predictions, atol=1e-5)
 
 
-def test_updates_equal_finite_differences(case):
+def test_batches_step_by_finite_differences_in_any_number_of_partitions(case):
     data, _, folder = case
-    table, block, hyperparameters = opened(data, folder)
-    table.factors[table.touched()] *= 10  # So that the pairwise terms are not lost in the rest.
-    before, reference, learner = (
-        table.heads.copy(),
-        Reference(table),
-        Learner(table, hyperparameters),
-    )
-    spec, labels = table.spec, block.column(0)
-    for row in range(9):
-        slots = [slot for _, slot, _ in features_of(spec, block, row)]
-        if len(set(slots)) == len(slots):
-            learner.learn(block, np.array([row]), Epoch(None, True, rate_scale=(1.0, 1.0)))
-            labels[row] = (labels[row] - spec.label_shift) / spec.label_scale
-            reference.learn(block, row, hyperparameters)
-    learned = Reference(table)
-    assert np.abs(learned.heads - before)[:, 0].max() > 1e-3
-    for part in ("heads", "factors", "meets"):
-        ours, theirs = getattr(learned, part), getattr(reference, part)
-        np.testing.assert_allclose(ours, theirs, rtol=2e-4, atol=2e-6, err_msg=part)
-    assert learned.bias[0] == pytest.approx(reference.bias[0], abs=1e-5)
+
+    def magnified():
+        table, block, hyperparameters = opened(data, folder)
+        table.factors *= 10  # So that the pairwise terms are not lost in the rest.
+        return table, block, hyperparameters
+
+    # In a hundred rows each site is frequent enough to be a hot slot, and no user is.
+    random = np.random.default_rng(0)
+    order = np.append(random.integers(12, size=100), random.integers(8, 20, size=100))
+    table, block, hyperparameters = magnified()
+    reference, before = Reference(table), table.heads.copy()
+    reference.learn(block, order[:100], hyperparameters, 0.9)
+    reference.learn(block, order[100:], hyperparameters, 0.7)
+    reference.learn(block, [20], hyperparameters)
+    assert np.abs(reference.heads - before)[:, 0].max() > 1e-3
+    assert reference.damped == {True, False}
+    for partitions in (1, 2, 3, 5):
+        table = magnified()[0]
+        learner = Learner(table, hyperparameters, Batching(100, partitions))
+        learner.learn(block, order, Epoch(rate_scale=(0.9, 0.5)))
+        learner.learn(block, np.array([20]), Epoch())
+        learned = Reference(table)
+        for part in ("meets", "bias", "factors", "heads"):
+            ours, theirs = getattr(learned, part), getattr(reference, part)
+            np.testing.assert_allclose(
+                ours, theirs, rtol=2e-4, atol=2e-6, err_msg=f"{part}, {partitions} partitions"
+            )
+
+
+def test_partitions_give_the_same_bytes_on_any_number_of_threads(case):
+    data, _, folder = case
+
+    def learned(threads):
+        table, block, hyperparameters = opened(data, folder)
+        learner, epoch = Learner(table, hyperparameters, Batching(100, 3), threads), Epoch(1, True)
+        loss = learner.learn(block, epoch.order(block, 0), epoch).loss
+        learner.close()
+        return loss, [buffer.tobytes() for buffer in table.buffers.values()]
+
+    assert learned(1) == learned(2) == learned(3)
 
 
 def test_the_same_seed_gives_the_same_bytes_and_another_does_not(case):

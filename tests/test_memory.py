@@ -2,9 +2,10 @@
 
 import sys
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import COMMAND, QUICK, clicks, execute, flags
+from helpers import COMMAND, QUICK, clicks, execute, flags, write
 
 GROUP_ROWS, FEW, MANY = 250_000, 8, 40  # Both are more than every buffer holds.
 # A child's peak starts from its parent's, so the parent must be small.
@@ -46,3 +47,18 @@ def test_peak_memory_is_flat(logs, log, model_folder, command):
     print("PEAK", command, few / 1e6, many / 1e6)
     # Keeping even one float32 for each row would be too much.
     assert many - few < 3 * (MANY - FEW) * GROUP_ROWS
+
+
+def test_one_row_of_long_lists_takes_memory_for_its_own_items_only():
+    def peaks(items):
+        lists = [list(range(items)), *([n % 7] for n in range(1999))]
+        columns = {f"list{n}": lists for n in range(10)} | {"click": [0, 1] * 1000}
+        data, out = write(f"{items}.parquet", pa.table(columns)), str(items)
+        return (
+            peak_bytes("train", data, "--out", out, *flags(**QUICK, tags="list*")),
+            peak_bytes("predict", out, data, "--out", f"{items}.csv"),
+        )
+
+    peaks(2)  # Compiles the kernels.
+    for short, long in zip(peaks(3), peaks(100_000), strict=True):
+        assert long - short < 300e6

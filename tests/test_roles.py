@@ -86,10 +86,11 @@ def test_a_column_that_gives_the_label_away_is_reported_and_kept():
 def test_the_table_is_sized_from_a_full_pass():
     ids = np.random.default_rng(0).integers(60_000, size=400_000)
     table = fmstream.inspect({"user_id": ids, "click": ids % 2}, label="click")["table"]
-    assert table["distinct"] == pytest.approx(60_000, rel=0.1)
-    assert table["bits"] == 21
-    assert table["collisions"] == pytest.approx(60_000 / 2**21, rel=0.15)
-    assert fmstream.inspect(clicks(100), label="click")["table"]["bits"] == 18
+    assert table["distinct"] == len(set(ids))
+    assert 0.95 * len(set(ids)) < table["slots"] <= len(set(ids)) + 1
+    assert table["collisions"] == 0
+    narrow = fmstream.inspect({"user_id": ids, "click": ids % 2}, label="click", bits=21)["table"]
+    assert narrow["collisions"] == pytest.approx(60_000 / 2**21, rel=0.15)
 
 
 def test_written_configs_reproduce_the_model(log):

@@ -13,7 +13,6 @@ import fmstream
 from fmstream.features.encoder import encode
 from fmstream.features.schema import Field, Schema, Target
 from fmstream.features.single import RowEncoder
-from fmstream.kernels.blocks import FIELD, HEADER, ID
 from fmstream.kernels.hashing import MOST_EDGES
 from fmstream.sources.batch import Batch
 from fmstream.state import migration
@@ -33,9 +32,8 @@ def reopened(*fields):
     """As release 0.1.0 stored them."""
     stored = [dataclasses.asdict(field) | {"dense": field.single_valued} for field in fields]
     schema = {"fields": stored, "target": {"label": "click"}}
-    return msgspec.convert(
-        migration.spec_of({"schema": schema, "loss": "logistic"})["schema"], Schema
-    )
+    spec = {"schema": schema, "loss": "logistic", "model": "fm", "sizes": [8] * len(fields)}
+    return msgspec.convert(migration.spec_of(spec)["schema"], Schema)
 
 
 @pytest.mark.parametrize(
@@ -102,8 +100,8 @@ def test_stored_fields_of_one_name_are_told_apart():
     names = [field.name for field in schema.fields]
     assert names == ["a", "a:b", "a:b (2)", "at (hour) (2)", "at (hour)", "b"]
     row = {"a": 1, "b": 2, "a:b": 3, "at": datetime(2026, 1, 1, 5), "at (hour)": 4}
-    block = encode(schema, batch_of(1, **{k: [v] for k, v in row.items()}), False).block
-    assert block.records[0, HEADER:].tolist() == RowEncoder(schema).encode(row)
+    hashed = encode(schema, batch_of(1, **{k: [v] for k, v in row.items()}), False).hashed
+    assert hashed.codes[:, 0].tolist() == RowEncoder(schema).encode(row)
     with pytest.raises(ValueError, match="not clear which fields"):
         reopened(A, hour, column, Field("a:at (hour)", "cross", ("a", "at (hour)")))
 
@@ -129,9 +127,9 @@ def test_the_facts_of_a_kind_are_true_of_its_codes():
     )
     times = pa.array([None, *range(0, 3600 * 200, 3600)], pa.timestamp("s"))
     batch = batch_of(201, x=[None, *range(200)], at=times)
-    block = encode(Schema(fields, TARGET), batch, False).block
-    codes = block.records[:, HEADER:]
+    hashed = encode(Schema(fields, TARGET), batch, False).hashed
+    codes = hashed.codes.T
     assert [field.missing_code for field in fields] == [*codes[0], None]
     distinct = [len(set(column)) for column in codes.T[:3]]
-    values = len(set(block.entries[block.entries[:, FIELD] == 4, ID]))
+    values = len(set(hashed.codes_of(4)))
     assert [field.most_codes for field in fields] == [*distinct, None, values]

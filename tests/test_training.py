@@ -99,7 +99,7 @@ def test_a_resumed_run_checks_its_spill_and_removes_it(log, small_windows, caplo
     with pytest.raises(StoppedError):
         fmstream.train(log, "out", progress=StopAfter(3), **settings)
     if spill == "damaged":
-        with next(Path("scratch").rglob("records")).open("r+b") as file:
+        with next(Path("scratch").rglob("pages")).open("r+b") as file:
             file.write(b"\xff" * 64)
     fmstream.train(log, "out", **settings)
     assert ("The spill is whole" in caplog.text) == (spill == "kept")

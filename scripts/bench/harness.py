@@ -15,7 +15,8 @@ import peers
 import pyarrow as pa
 
 ROWS = 2_000_000
-FIXED = ["--label", "label", "--holdout", 0, "--no-tune", "--epochs", 3]
+LABEL = ["--label", "label"]
+FIXED = [*LABEL, "--holdout", 0, "--no-tune", "--epochs", 3]
 HEADLINE = [*FIXED, "--bits", 20, "--threads", 2]
 # A small process in between, since a child's peak memory starts at its parent's.
 _MEASURE = """
@@ -70,7 +71,7 @@ class Bench:
         return self.log(300_000, seed=2)
 
     def text(self, data: Path, form: str) -> Path:
-        """The data as a peer's text, with the very features of fmstream's headline model."""
+        """The data as a peer's text, hashed as for fmstream's headline model."""
         path = data.with_suffix(f".{form}")
         if not path.exists():
             self.train(self.log(), *HEADLINE, out="features")
@@ -85,8 +86,8 @@ class Bench:
     def train(self, data: Path, *flags: Any, out: str = "model") -> Timing:
         return fmstream("train", data, "--out", self.empty(out), "--json", *flags)
 
-    def test_loss(self, out: str = "model") -> float:
-        report = fmstream("evaluate", self.folder / out, self.test, "--json").report
+    def test_loss(self, out: str = "model", test: Path | None = None) -> float:
+        report = fmstream("evaluate", self.folder / out, test or self.test, "--json").report
         return float(report["log_loss"])
 
     def medians(self, jobs: dict[Any, Callable[[], Timing]]) -> dict[Any, Timing]:

@@ -4,9 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from harness import HEADLINE, ROWS, Bench, fmstream, print_table
-
-LABEL = ["--label", "label"]
+from harness import HEADLINE, LABEL, ROWS, Bench, fmstream, print_table
 
 
 def search(bench: Bench) -> None:

@@ -36,7 +36,9 @@ def scaling(bench: Bench) -> None:
 
 def _size(merged: Any) -> tuple[int, int]:
     changes = merged.parts[0]
-    return len(changes.slots), sum(array.nbytes for array in (changes.slots, *changes.values))
+    return len(changes.slots), sum(
+        array.nbytes for array in (changes.slots, *changes.values.values())
+    )
 
 
 def _summed(*changes: merging.Changes, averaged: bool = False) -> merging.Changes:

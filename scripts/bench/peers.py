@@ -19,19 +19,29 @@ def command(tool: str, **arguments: Any) -> list[str]:
 
 
 def slots_of(model: Path, data: Path) -> Iterator[tuple[Any, list[Any]]]:
-    """The labels, and each field's slots, that an fmstream model gives to batches of the data."""
+    """The labels of batches of the data, and a number for each field's feature.
+
+    That is its place among all the regions of a model with --bits, and else its key. Rare ids keep
+    theirs: which of them deserve weights is for the peer to decide.
+    """
+    import numpy as np
+
     from fmstream.config import Reading
     from fmstream.features.encoder import Audit, encode_all
-    from fmstream.kernels.blocks import HEADER, LABEL
     from fmstream.scoring.batch import request_of
     from fmstream.sources.inputs import open_data
     from fmstream.state.saved import SavedModel
+    from fmstream.state.vocabulary import indices_of, keys_of, within_regions
 
     spec = SavedModel(model).spec
+
+    def numbers(field: int, codes: Any) -> Any:
+        keys = within_regions(keys_of(np.full(len(codes), field), codes), spec.sizes)
+        return indices_of(keys) + sum(spec.sizes[:field]) if spec.sizes[field] else keys
+
     with open_data(data, request_of(spec.schema, Reading())) as dataset:
-        for block in encode_all(dataset, spec.schema, True, Audit(0), lambda e: e.block):
-            codes = block.records[:, HEADER:].T
-            yield block.column(LABEL), [spec.slots_of(*field) for field in enumerate(codes)]
+        for rows in encode_all(dataset, spec.schema, True, Audit(0), lambda e: e.hashed):
+            yield rows.labels, [numbers(*field) for field in enumerate(rows.codes)]
 
 
 def write_text(path: Path, form: str, labels: Any, columns: list[Any], binary: bool) -> None:

@@ -105,10 +105,7 @@ def row(folder: Path, with_peers: bool) -> Iterator[Any]:
             model = fmstream.train(train, Path(scratch, name), label=label, loss=loss, **settings)
             yield f"{model.evaluate(test)['log_loss' if loss == 'logistic' else 'rmse']:.4f}"
         if with_peers:
-            exact = Path(scratch, "exact")  # A table in which next to nothing collides.
-            flags: dict[str, Any] = {"rank": 1, "bits": 26, "room_to_grow": True, "no_tune": True}
-            fmstream.train(train, exact, label=label, loss=loss, epochs=1, holdout=0, **flags)
-            text = Prepared(exact, train, test, loss == "logistic", Path(scratch))
+            text = Prepared(Path(scratch, "FM"), train, test, loss == "logistic", Path(scratch))
             for kind in ("fm", "ffm"):
                 yield f"{text.tuned(text.xlearn(kind, *point) for point in XLEARN_GRID):.4f}"
             yield f"{text.tuned(text.vw(*point) for point in VW_GRID):.4f}"

@@ -70,17 +70,17 @@ def start(bench: Bench) -> None:
 
 
 def checkpoints(bench: Bench) -> None:
-    """A table of over 2 GB, in a run of some minutes."""
-    flags = [*HEADLINE, "--bits", 25, "--epochs"]
-    rare = bench.train(bench.log(), *flags, 1)
-    often = bench.train(bench.log(), *flags, 1, "--checkpoint-every", 0.1)
-    long = bench.train(bench.log(LONG), *flags, 20)
-    share = long.report["seconds"]["checkpoints"] / long.seconds
+    """A table of up to 2.4 GB, in a run of some minutes."""
+    flags = [*FIXED, "--rank", 128, "--min-count", 1, "--memory", "2.4GB", "--epochs"]
+    rare = bench.train(bench.log(LONG), *flags, 1, "--checkpoint-every", 1e6)
+    often = bench.train(bench.log(LONG), *flags, 1, "--checkpoint-every", 0.1)
+    long = bench.train(bench.log(LONG), *flags, 5)
+    share = long.report["seconds"].get("checkpoints", 0) / long.seconds
     rows = [
         ("Table, MB", long.report["table"]["memory"] / 1e6),
         ("Peak MB, with no checkpoint of a trained table", rare.megabytes),
         ("Peak MB, with one every 0.1 s", often.megabytes),
-        ("20 epochs of 20M rows, s", long.seconds),
+        ("5 epochs of 20M rows, s", long.seconds),
         ("Of which default checkpoints", f"{share:.1%}"),
     ]
     print_table(("Measure", "Value"), rows)

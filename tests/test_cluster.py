@@ -13,11 +13,12 @@ from days import publish, rows_learned, update
 from helpers import QUICK, clicks, flags, model_bytes, run, start, wait_until, write
 
 import fmstream
-from fmstream.distributed import connection, engine
+from fmstream.distributed import connection, engine, spool
 from fmstream.distributed.merging import Changes, merge
 from fmstream.errors import ClusterError, DataError, UsageError
 from fmstream.progress import Progress
 from fmstream.state.saved import SavedModel
+from fmstream.state.vocabulary import fields_of
 
 ROWS, TEST = 120_000, clicks(60_000, 9)
 
@@ -89,7 +90,8 @@ def test_many_workers_on_columns_that_repeat_each_other():
 
 def test_every_row_is_learned_once_and_as_well_as_in_one_process(undisturbed, data):
     saved = SavedModel(undisturbed)
-    assert saved.file.array("counts")[saved.spec.fields_of(saved.slots) == 0].sum() == ROWS
+    assert saved.file.array("counts")[fields_of(saved.stored.keys) == 0].sum() == ROWS
+    assert saved.file.array("rows_learned")[0] == ROWS * QUICK["epochs"]
     alone = fmstream.train(data, **QUICK).evaluate(TEST)["log_loss"]
     assert fmstream.load(undisturbed).evaluate(TEST)["log_loss"] < 1.003 * alone
 
@@ -144,6 +146,27 @@ def test_predict_evaluate_and_update(model, address, data):
         publish(day)
         assert update(cluster=address)["verdict"] == "published"
     assert rows_learned() == 8000
+
+
+def test_a_tiny_file_of_many_rows_comes_in_helpings_and_survives_a_worker(
+    model, client, address, monkeypatch
+):
+    table = clicks(10).take(np.arange(1_500_000) % 10)
+    assert write("dense.parquet", table, compression="zstd").stat().st_size < 100_000
+    sizes, helping = [], spool._helping
+
+    def watched(client, future, first):
+        if len(sizes) == 1:
+            holders = client.who_has([future])[future.key]
+            os.kill(*client.run(os.getpid, workers=holders).values(), signal.SIGKILL)
+        items, count = helping(client, future, first)
+        sizes.append(sum(map(len, items)))
+        return items, count
+
+    monkeypatch.setattr(spool, "_helping", watched)
+    shared = model.predict("dense.parquet", cluster=address)
+    np.testing.assert_array_equal(shared, model.predict("dense.parquet"))
+    assert max(sizes) < shared.nbytes * 0.6
 
 
 def test_a_bad_row_on_a_worker_is_the_usual_error(model, address):

@@ -43,7 +43,7 @@ def schedule(rows: int, shards: int, first_time: bool) -> list[Span]:
     """The rounds of a pass. They start short where rows are new and weights move fast."""
     each = max(rows / shards, 1)
     # More shards drift further apart in a round, and so need more of them.
-    fewest = min(max(4, shards**2 // 2), 32) if shards > 1 else 1
+    fewest = min(shards**2, 32) if shards > 1 else 1
     longest = min(LONGEST_ROUND / each, 1 / fewest)
     ends, length = [0.0], FIRST_ROUND / each if first_time and shards > 1 else longest
     while ends[-1] < 1:
@@ -154,7 +154,9 @@ class RoundLearner:
         """With the pulls and boosts that the merge goes by."""
         slots, values, used = changes.slots, changes.values, self.learner.hyperparameters
         heads, gains = self._parameters.heads.take(slots, axis=0), values["heads"]
-        pulls = _pulls(heads, gains, self._visits[slots], used) * np.float32(rate_scale)
+        # At worst a row's fields repeat each other, and all pull its score the same way.
+        together = np.float32(rate_scale * len(self._parameters.spec.schema.fields))
+        pulls = _pulls(heads, gains, self._visits[slots], used) * together
         if used.lasso:  # What every shard sets to zero must stay zero.
             pulls[heads[:, LINEAR] == -gains[:, LINEAR], 0] = MOST_PULL
             are_zeroed = self._parameters.factors[slots] == -values["factors"]

@@ -2,72 +2,82 @@
 
 import functools
 import itertools
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 
 from fmstream.distributed.connection import cluster_errors, connected, threads_per_worker
 from fmstream.distributed.repartition import units_of
+from fmstream.distributed.spool import Spool, unspooled
 from fmstream.features.encoder import Audit
 from fmstream.features.schema import Schema
 from fmstream.progress import Progress
 from fmstream.scoring import batch as batch_scoring
 from fmstream.sources.dataset import Dataset, packed
 from fmstream.state.saved import SavedModel
-from fmstream.state.scorer import Scorer
-
-Result = TypeVar("Result")
-Work = Callable[[Scorer, Dataset, Audit], Result]
 
 
-def _task(work: Work[Result], part: Dataset, model: SavedModel) -> tuple[Result, Audit]:
+def _itself(model: SavedModel) -> SavedModel:
+    return model
+
+
+def _futures(
+    client: Any, task: Callable[[Dataset, SavedModel], object], model: SavedModel, dataset: Dataset
+) -> Iterator[Any]:
+    """That of each part's task, in order. A few more run ahead."""
+    threads, ahead = threads_per_worker(client, dataset.request.reading), 2 * len(client.nthreads())
+    # A task's result, as Dask trims scattered data to one copy and cannot make that again.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        copies = client.submit(_itself, model, pure=False)
+    pending: deque[Any] = deque()
+    for pieces in packed(units_of(dataset)):
+        part = dataset.with_pieces(pieces, threads)
+        pending.append(client.submit(functools.partial(task, part), copies, pure=False))
+        if len(pending) > ahead:
+            yield pending.popleft()
+    while pending:
+        yield pending.popleft()
+
+
+def _predicted(keep: Sequence[str], part: Dataset, model: SavedModel) -> Spool:
+    """The batches, and last their audit."""
     audit = Audit(part.request.reading.skip_bad_rows)
-    return work(model.scorer, part, audit), audit
-
-
-def _in_order(
-    work: Work[Result], model: SavedModel, dataset: Dataset, audit: Audit
-) -> Iterator[Result]:
-    reading = dataset.request.reading
-    with connected(reading) as client, cluster_errors():
-        threads, ahead = threads_per_worker(client, reading), 2 * len(client.nthreads())
-        (copies,) = client.scatter([model], broadcast=True, hash=False)
-
-        def submitted() -> Iterator[Any]:
-            for pieces in packed(units_of(dataset)):
-                part = dataset.with_pieces(pieces, threads)
-                yield client.submit(functools.partial(_task, work, part), copies, pure=False)
-
-        futures = submitted()
-        pending = deque(itertools.islice(futures, ahead))
-        while pending:
-            result, theirs = pending.popleft().result()
-            pending.extend(itertools.islice(futures, 1))
-            audit.merge(theirs)
-            yield result
-
-
-def _predicted(keep: Sequence[str], scorer: Scorer, part: Dataset, audit: Audit) -> list[Any]:
-    return list(batch_scoring.predict_batches(scorer, part, keep, audit))
+    batches = batch_scoring.predict_batches(model.scorer, part, keep, audit)
+    return Spool(itertools.chain(batches, [audit]))
 
 
 def predict_batches(
     model: SavedModel, dataset: Dataset, keep: Sequence[str], audit: Audit
 ) -> Iterator[pa.RecordBatch]:
-    for batches in _in_order(functools.partial(_predicted, keep), model, dataset, audit):
-        yield from batches
+    with connected(dataset.request.reading) as client, cluster_errors():
+        for future in _futures(client, functools.partial(_predicted, keep), model, dataset):
+            for item in unspooled(client, future):
+                if isinstance(item, Audit):
+                    audit.merge(item)
+                else:
+                    yield item
 
 
 def _evaluated(
-    schema: Schema, by: str | None, scorer: Scorer, part: Dataset, audit: Audit
-) -> batch_scoring.Evaluation:
-    return batch_scoring.evaluate(scorer, schema, part, by, audit, Progress())
+    schema: Schema, by: str | None, part: Dataset, model: SavedModel
+) -> tuple[batch_scoring.Evaluation, Audit]:
+    audit = Audit(part.request.reading.skip_bad_rows)
+    return batch_scoring.evaluate(model.scorer, schema, part, by, audit, Progress()), audit
 
 
 def evaluate(
     model: SavedModel, schema: Schema, dataset: Dataset, by: str | None, audit: Audit
 ) -> batch_scoring.Evaluation:
-    parts = _in_order(functools.partial(_evaluated, schema, by), model, dataset, audit)
-    return functools.reduce(batch_scoring.Evaluation.merge, parts)
+    def audited(future: Any) -> batch_scoring.Evaluation:
+        evaluation: batch_scoring.Evaluation
+        evaluation, theirs = future.result()
+        audit.merge(theirs)
+        return evaluation
+
+    with connected(dataset.request.reading) as client, cluster_errors():
+        futures = _futures(client, functools.partial(_evaluated, schema, by), model, dataset)
+        return functools.reduce(batch_scoring.Evaluation.merge, map(audited, futures))

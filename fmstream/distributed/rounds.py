@@ -35,7 +35,7 @@ from fmstream.training.learner import Learner
 Buffers = dict[str, Floats32]
 Span = tuple[float, float]  # Shares of a pass.
 
-FIRST_ROUND, GROWTH, LONGEST_ROUND = 2000, 1.5, 5_000_000  # Rows of one shard.
+FIRST_ROUND, GROWTH, LONGEST_ROUND = 500, 1.5, 5_000_000  # Rows of one shard.
 FACTOR_CURVATURE = 4  # Along a vector's gradient, against the mean of its factors'.
 
 

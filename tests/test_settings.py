@@ -84,8 +84,8 @@ def test_settings_given_on_a_night_without_data_are_kept_or_named(caplog):
         {"rank": 4},
         {"bits": 12},
         {"tune_budget": 2},
-        {"cross": "site:ad"},
-        {"ignore": "site"},
+        {"cross": "site:nowhere"},
+        {"ignore": "*"},
         {"binned": "nowhere"},
     ],
     ids=lambda given: next(iter(given)),
@@ -151,9 +151,13 @@ def test_train_refuses_to_replace_a_file_that_is_not_its_own(name):
     assert Path("proj", name).read_text() == '{"mine": true}'
 
 
-def test_room_to_grow_is_refused_once_the_table_is_sized(model_folder):
-    with pytest.raises(UsageError, match="--room-to-grow"):
-        fmstream.train(TABLE, warm_start=model_folder, room_to_grow=True)
+@pytest.mark.parametrize("room_to_grow", [False, True])
+def test_room_to_grow_lets_counts_add_up_over_warm_starts(model_folder, room_to_grow):
+    table = with_column(TABLE, "ad", ["newcomer"] * 3 + TABLE["ad"].to_pylist()[3:])
+    given = {"min_count": 5, "holdout": 0, "room_to_grow": room_to_grow}
+    fmstream.train(table, "first", warm_start=model_folder, **given)
+    model, row = fmstream.train(table, warm_start="first"), table.to_pylist()[0]
+    assert (model.predict_one(row) != model.predict_one(row | {"ad": "unseen"})) == room_to_grow
 
 
 def test_a_released_store_takes_the_flags_that_may_have_made_it():

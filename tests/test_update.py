@@ -12,6 +12,7 @@ from helpers import clicks, model_bytes, run, run_json, with_column, write
 import fmstream
 from fmstream.errors import UsageError
 from fmstream.state.saved import SavedModel
+from fmstream.state.vocabulary import fields_of
 
 WORDS = ["update", "log", "--store", "store", "--label", "click", "--no-tune"]
 
@@ -110,7 +111,7 @@ def test_a_real_change_is_accepted_once_and_is_then_the_norm():
 def test_the_gate_rejects_a_worse_candidate_and_consumes_no_data():
     before = model_bytes("store")
     publish(4)
-    report = update(learning_rate=1.5, l2=0)
+    report = update(l2=1e6, holdout=0.5)  # The penalty wipes out the interactions.
     assert (report["verdict"], report["exit_code"]) == ("rejected", 10)
     assert "its loss is" in report["problems"][0]
     assert model_bytes("store") == before
@@ -122,7 +123,7 @@ def test_the_gates_rows_are_learned_by_the_next_run():
     update()
 
     saved = SavedModel("store")
-    counts = saved.file.array("counts")[saved.spec.fields_of(saved.slots) == 0]
+    counts = saved.file.array("counts")[fields_of(saved.file.array("keys")) == 0]
     assert counts.sum() == 20_000 - saved.file.about["training"]["validation"]["rows"] < 20_000
 
 

@@ -18,7 +18,12 @@ def fade(parameters: Parameters, days: int, half_life: float) -> None:
 
 def bridge_pause(parameters: Parameters, days: int) -> None:
     """No id was seen during a long pause, and that is no reason to forget them all."""
-    if "last_seen" in parameters.buffers and (skipped := days - heuristics.LONGEST_PAUSE) > 0:
-        parameters.optional("last_seen")[:] += skipped
+    if days > heuristics.LONGEST_PAUSE:
+        shift_last_seen(parameters, days - heuristics.LONGEST_PAUSE)
+
+
+def shift_last_seen(parameters: Parameters, days: int) -> None:
+    if "last_seen" in parameters.buffers:
+        parameters.optional("last_seen")[:] += days
         pending = parameters.pending
-        parameters.pending = pending._replace(last_seen=pending.last_seen + np.int32(skipped))
+        parameters.pending = pending._replace(last_seen=pending.last_seen + np.int32(days))

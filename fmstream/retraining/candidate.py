@@ -10,14 +10,17 @@ from typing import Any
 
 from fmstream.config import UpdateSettings
 from fmstream.errors import DataError, StoppedError
+from fmstream.features.infer.planning import Columns
+from fmstream.features.schema import Schema
 from fmstream.progress import Progress
-from fmstream.retraining import ageing, checks, ledger
+from fmstream.retraining import ageing, checks, ledger, recognition
 from fmstream.retraining.ledger import Task, outcome
-from fmstream.retraining.partitions import marks_of
+from fmstream.retraining.partitions import marks_of, padded
 from fmstream.retraining.store import Entry, Quarantine, Store
 from fmstream.sources.dataset import Dataset, Piece
 from fmstream.state.parameters import Parameters
 from fmstream.state.record import Hyperparameters, TableNotes
+from fmstream.training import heuristics
 from fmstream.training.admission import Admission, Layout, lay_out
 from fmstream.training.checkpoints import CHECKPOINT_FILE, Checkpointer, Fingerprint
 from fmstream.training.data.ids import IdCounts, KeyedRows
@@ -74,6 +77,7 @@ class Candidate(Hooks):
     settings: UpdateSettings
     scratch: Path
     progress: Progress
+    live_schema: Schema
 
     def learn(self, tasks: list[Task], fingerprint: Fingerprint) -> None:
         """The fingerprint has an input for the store, and then one for each task."""
@@ -103,8 +107,21 @@ class Candidate(Hooks):
     def after_step(self) -> None:
         self._checkpointer.if_due()
 
+    def _eras(self) -> list[recognition.Era]:
+        schema = self.parameters.spec.schema
+        return recognition.eras_of(self.store, self.live_schema, schema, self.journal.entries)
+
     def _dataset_of(self, task: Task) -> Dataset:
-        return self.dataset.with_pieces([*map(Piece, task.files)])
+        """A column that the task is too early for is empty in the files that lack it."""
+        empty = recognition.columns_not_due(task, self._eras())
+        return self.dataset.with_pieces([Piece(padded(file, empty)) for file in task.files])
+
+    def _lacked(self, task: Task) -> list[str]:
+        keys = recognition.columns_not_due(task, self._eras())
+        if not keys:
+            return []
+        columns = Columns(self.dataset.with_pieces([Piece(task.files[0])]))
+        return sorted(key for key in keys if not columns.has(key))
 
     @contextlib.contextmanager
     def _reading(self, task: Task) -> Iterator[Engine]:
@@ -130,6 +147,11 @@ class Candidate(Hooks):
             partition.key, partition.name, marks_of(task.files), version, partition.period, **facts
         )
 
+    def _enter_known(self, task: Task, same: list[Entry]) -> None:
+        self.journal.entries.append(self._entry(task, max(entry.version for entry in same)))
+        reason = f"the same rows as {same[0].name}" + (" and on" if len(same) > 1 else "")
+        self.journal.outcomes.append(outcome(task.partition, "known", reason))
+
     def _admit(self, task: Task, resumed: bool) -> tuple[DatasetStats, float] | None:
         """Read the files and decide on them. If they are to be learned: their stats and rate."""
         partition, journal, settings = task.partition, self.journal, self.settings
@@ -141,17 +163,22 @@ class Candidate(Hooks):
         except DataError as error:
             if resumed:
                 raise
-            self._set_aside(task, str(error), "unreadable")
+            # Rows that were learned before a column was added need not have it.
+            digests = recognition.earlier_digests(task, self._dataset_of(task), self._eras())
+            if same := recognition.repeated(task, digests, rows=None):
+                self._enter_known(task, same)
+            else:
+                self._set_aside(task, str(error), "unreadable")
             return None
         if resumed:
             return stats, kept
-        learned = self.store.ledger + journal.entries
-        if same := ledger.repeated_entries(task, stats.digest, learned):
-            journal.entries.append(self._entry(task, max(entry.version for entry in same)))
-            reason = f"the same rows as {same[0].name}" + (" and on" if len(same) > 1 else "")
-            journal.outcomes.append(outcome(partition, "known", reason))
+        eras = self._eras()
+        digests = [(eras[-1], stats.digest)]
+        digests += recognition.earlier_digests(task, self._dataset_of(task), eras)
+        if same := recognition.repeated(task, digests, stats.rows):
+            self._enter_known(task, same)
             return None
-        if old := ledger.overlapped_entries(task, stats.digest, learned):
+        if old := recognition.overlapped(task, digests):
             how = (
                 "it was rewritten after it was learned"
                 if task.replaces
@@ -167,13 +194,20 @@ class Candidate(Hooks):
                 kept,
                 journal.trained,
             )
-        history = checks.recent([entry.profile for entry in learned if entry.profile])
+        lacked, history = self._lacked(task), recognition.history_of(eras)
+        for absent in self.parameters.spec.schema.fields:
+            if absent.key in lacked:
+                profile["missing"].pop(absent.name, None)
         faults = checks.faults(profile, history, task.status == "new", partition.period is not None)
         if faults and not task.accepted:
             self._set_aside(task, f"{'; '.join(faults)}. {MEND.format(partition.name)}", "checks")
             return None
         profile |= {"late": task.status == "late", "accepted": bool(faults)}
-        facts = {"digest": stats.digest.total, "sketch": ledger.sketch_of(stats.digest)}
+        facts: dict[str, Any] = {
+            "digest": stats.digest.total,
+            "sketch": ledger.sketch_of(stats.digest),
+        }
+        facts |= {"lacked": lacked}
         version = self.store.last_version + 1
         journal.entries.append(
             self._entry(
@@ -206,6 +240,14 @@ class Candidate(Hooks):
         self.parameters = continued_parameters(self.parameters, layout, used)
         return layout
 
+    def _follows_far_behind(self, task: Task, day: int) -> bool:
+        """Whether a day has passed, though a misdated partition has put the clock far ahead."""
+        if task.status != "new" or (self.journal.day or 0) - day <= heuristics.LONGEST_PAUSE:
+            return False
+        entries = [*self.store.ledger, *self.journal.entries[:-1]]
+        period = entries[-1].period if entries else None
+        return period is not None and period[0] // 86400 < day
+
     def _begin(self, number: int, task: Task, ids: IdCounts, batching: Batching) -> None:
         """Learn the rows that the last gate used, and move the clock to this partition."""
         journal, period = self.journal, task.partition.period
@@ -219,6 +261,9 @@ class Candidate(Hooks):
         if journal.day is not None and day > journal.day:
             ageing.bridge_pause(self.parameters, day - journal.day)
             ageing.fade(self.parameters, day - journal.day, self.settings.half_life)
+        elif self._follows_far_behind(task, day):
+            ageing.shift_last_seen(self.parameters, -1)
+            ageing.fade(self.parameters, 1, self.settings.half_life)
         journal.day = max(day, journal.day or 0)
         journal.task, journal.position = number, Position()
         layout = self._make_slots(ids.without_held())

@@ -15,7 +15,7 @@ from fmstream.kernels.blocks import FIELD, HEADER, ID
 from fmstream.kernels.vocabulary import ABSENT, RARE_INDEX
 from fmstream.scoring.metrics import Metrics, Scored
 from fmstream.state.parameters import Parameters
-from fmstream.state.vocabulary import KeyTable, indices_of, within_regions
+from fmstream.state.vocabulary import KeyTable, fields_of, indices_of, within_regions
 from fmstream.training.data.ids import KeyedRows
 from fmstream.training.data.stats import DatasetStats
 from fmstream.training.hyperparameters import true_mean
@@ -42,11 +42,13 @@ def model_view(parameters: Parameters, sample: KeyedRows, negatives_kept: float)
         KeyTable(parameters.pending.keys).find(keys) == ABSENT
     )
     is_unseen |= indices_of(keys) == RARE_INDEX
+    # To a column that was just added every value is new.
+    known = np.append(vocabulary.fields, fields_of(parameters.pending.keys))
+    was_met = np.bincount(known) > 1
     for number, field in enumerate(spec.schema.fields):
         ids = _ids_of(sample, spec.schema, number)
-        if (
-            field.hashed and len(ids) and np.ptp(ids)
-        ):  # One new value, such as a month, says nothing.
+        # One new value, such as a month, says nothing.
+        if field.hashed and was_met[number] and len(ids) and np.ptp(ids):
             unseen[field.name] = float(is_unseen[ids].mean())
     block = sample.under(vocabulary)
     scored = Scored.of(block, parameters.scorer.scores(block), negatives_kept)
@@ -142,9 +144,9 @@ def _share_noise(new: Profile) -> float:
 
 def _missing_faults(new: Profile, history: list[Profile]) -> Iterator[str]:
     margin = SHARE_MARGIN + _share_noise(new)
-    for name, share in new["missing"].items() if history else ():
-        shares = [old["missing"][name] for old in history]
-        if not min(shares) - margin <= share <= max(shares) + margin:
+    for name, share in new["missing"].items():
+        shares = [old["missing"][name] for old in history if name in old["missing"]]
+        if shares and not min(shares) - margin <= share <= max(shares) + margin:
             usual = f"{min(shares):.0%} to {max(shares):.0%}"
             yield f"column '{name}' is missing in {share:.0%} of rows, against {usual} lately"
 

@@ -109,7 +109,7 @@ def repeated_entries(task: Task, digest: RowDigest, ledger: list[Entry]) -> list
     """The entries whose rows are exactly these, in whatever files and order."""
     ledger = [entry for entry in ledger if entry.digest is not None]
     replaced = [entry for entry in task.replaces if entry.digest is not None]
-    for group in (replaced, _contained(digest, ledger)):
+    for group in (replaced, contained_entries(digest, ledger)):
         if group and sum(entry.digest or 0 for entry in group) % MODULUS == digest.total:
             return group
     starts, total = {0: 0}, 0
@@ -121,7 +121,7 @@ def repeated_entries(task: Task, digest: RowDigest, ledger: list[Entry]) -> list
     return []
 
 
-def _contained(digest: RowDigest, ledger: list[Entry]) -> list[Entry]:
+def contained_entries(digest: RowDigest, ledger: list[Entry]) -> list[Entry]:
     """Entries with far more of their rows among these than rows that recur by nature explain."""
     values, counts = np.unique(digest.least, return_counts=True)
     recurring, present, ceiling = (
@@ -147,7 +147,7 @@ def overlapped_entries(task: Task, digest: RowDigest, ledger: list[Entry]) -> li
     period = task.partition.period
     # Rows of a later time are new rows, however much they look like old ones.
     earlier = [e for e in ledger if not (period and e.period and e.period[1] <= period[0])]
-    contained = _contained(digest, earlier)
+    contained = contained_entries(digest, earlier)
     # Rows that are also in files that still exist are of a kind that recurs.
     return (
         contained if all(_is_gone(entry, task.files[0].filesystem) for entry in contained) else []

@@ -1,11 +1,15 @@
 """Group a log's files into partitions, and tell when one is complete."""
 
+import dataclasses
 import fnmatch
+import functools
 import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
 
 from pyarrow import fs
 
@@ -60,6 +64,27 @@ class Partition:
         if not re.fullmatch(r"\d*\.?\d+(e-\d+)?", text) or not 0 < float(text) <= 1:
             raise DataError(f"{path} holds '{text}', not a share above 0 and at most 1.")
         return float(text)
+
+
+@dataclass(frozen=True)
+class _PaddedFile(DataFile):
+    empty: tuple[str, ...] = ()
+
+    @property
+    def partition(self) -> dict[str, Any]:
+        return dict.fromkeys(self.empty) | super().partition
+
+    @functools.cached_property
+    def period(self) -> tuple[datetime, timedelta] | None:
+        return DataFile(self.name, self.path, self.size, self.modified, self.relative).period
+
+
+def padded(file: DataFile, keys: set[str]) -> DataFile:
+    """The file, with an empty column for each of these keys that it lacks."""
+    if not keys:
+        return file
+    members = {member.name: getattr(file, member.name) for member in dataclasses.fields(file)}
+    return _PaddedFile(**members, empty=tuple(sorted(keys)))
 
 
 def marks_of(files: list[DataFile]) -> Files:

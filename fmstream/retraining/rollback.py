@@ -56,6 +56,9 @@ def roll_back(folder: Path, before: str | None) -> dict[str, Any]:
             }
         store.ledger = [entry for entry in store.ledger if entry.version < first]
         store.versions, store.rejected = kept, None
+        store.earlier_columns = [
+            columns for columns in store.earlier_columns if columns.last_version < kept[-1].version
+        ]
         names = list(dict.fromkeys(entry.name for entry in undone))
         store.record(Run(verdict="rolled back", version=store.live, learned=names))
         store.commit()

@@ -46,6 +46,15 @@ class Entry:
     digest: int | None = None  # None if the files only repeat rows that other entries hold.
     sketch: list[int] | None = None
     profile: dict[str, Any] | None = None
+    lacked: list[str] = field(default_factory=list)  # Added columns that it was too early for.
+
+
+@dataclass
+class EarlierColumns:
+    """The schema that the store had up to a version, by which those entries' rows were hashed."""
+
+    last_version: int
+    schema: dict[str, Any]
 
 
 @dataclass
@@ -149,6 +158,7 @@ class Store:
     runs: list[Run] = field(default_factory=list)
     rejected: Rejection | None = None  # Of the last run only.
     settings: dict[str, Any] = field(default_factory=dict)  # Those that the next run keeps.
+    earlier_columns: list[EarlierColumns] = field(default_factory=list)
 
     @staticmethod
     def open(folder: Path) -> "Store":

@@ -15,27 +15,30 @@ import xxhash
 from fmstream.config import UpdateSettings, flag_of
 from fmstream.errors import (
     DamagedError,
+    DataError,
     DivergedError,
     RefusedError,
     RejectedError,
     StaleError,
     UsageError,
 )
+from fmstream.features.infer.planning import Columns
 from fmstream.files import locked
 from fmstream.progress import Progress, log
 from fmstream.records import from_stored, to_stored
 from fmstream.retraining import gate, versions
 from fmstream.retraining.bootstrap import bootstrap
-from fmstream.retraining.candidate import Candidate, Journal
+from fmstream.retraining.candidate import Candidate, Held, Journal
 from fmstream.retraining.ledger import Task, outcome, plan_update
 from fmstream.retraining.partitions import marks_of, partitions_of, seconds_of
-from fmstream.retraining.store import RejectedReport, Rejection, Run, Store
+from fmstream.retraining.store import EarlierColumns, RejectedReport, Rejection, Run, Store
 from fmstream.sources.dataset import Dataset, Piece
 from fmstream.sources.inputs import Data, files_at, locations_of
 from fmstream.sources.listing import select
 from fmstream.state.file import TensorFile, is_tensor_file
 from fmstream.state.parameters import Parameters
 from fmstream.state.saved import SavedModel
+from fmstream.state.scorer import Scorer
 from fmstream.training.checkpoints import CHECKPOINT_FILE, Fingerprint
 from fmstream.training.consistency import checked
 from fmstream.training.engines import open_engines
@@ -43,9 +46,10 @@ from fmstream.training.first_weights import constant_parameters
 from fmstream.training.job import request_for_training
 from fmstream.training.output_folder import spill_folder
 from fmstream.training.parent import Parent
+from fmstream.training.reshaping import reshaped_rows
 
 Report = dict[str, Any]
-REBUILD = "A store keeps its first features; docs/cron.md says how to rebuild one."
+REBUILD = "docs/cron.md says how to rebuild a store."
 
 
 def update(
@@ -86,7 +90,11 @@ def update(
             report |= _run(store, tasks, parent, settings, progress)
         if not dry_run and report["verdict"] != "rejected":
             _keep_settings(store, settings)
-        if report["verdict"] == "nothing new" and parent and (changed := parent.changed()):
+        if (
+            report["verdict"] in ("nothing new", "refused")
+            and parent
+            and (changed := parent.changed())
+        ):
             flags = ", ".join(map(flag_of, changed))
             log.warning(f"Nothing was learned, so the next update must be given {flags} again.")
     handled = {partition["partition"] for partition in report["partitions"]}
@@ -169,6 +177,37 @@ def _resumed(store: Store, wanted: Fingerprint) -> tuple[Parameters, Journal] | 
     return None
 
 
+def _add_columns(parent: Parent[UpdateSettings], tasks: list[Task], dataset: Dataset) -> None:
+    """From the newest partition that can be opened. The others are set aside in their turn."""
+    for task in reversed(tasks):
+        newest = dataset.with_pieces([*map(Piece, task.files)])
+        try:
+            Columns(newest)
+        except DataError:
+            continue
+        parent.add_columns(newest)
+        return
+
+
+def _going_on(store: Store, parent: Parent[UpdateSettings]) -> tuple[Parameters, Held | None]:
+    """The live model and the rows that it has yet to learn, with this run's columns."""
+    held = versions.held_rows(store, parent.before)
+    if not held:
+        return parent.parameters(), None
+    rows = reshaped_rows(held.rows, parent.before.schema, parent.spec.schema)
+    return parent.parameters(held.rows), Held(rows, held.negatives_kept)
+
+
+def _rival(candidate: Candidate, parent: Parent[UpdateSettings] | None, mean: float) -> Scorer:
+    """The live model, less any column that is dropped. A first model must match a constant."""
+    if not parent:
+        used = candidate.journal.hyperparameters
+        return constant_parameters(candidate.parameters.spec, used, mean).scorer
+    if parent.has_new_fields:
+        return _going_on(candidate.store, parent)[0].scorer
+    return parent.model.scorer
+
+
 def _run(
     store: Store,
     tasks: list[Task],
@@ -194,28 +233,32 @@ def _run(
         held = None
         if resumed := _resumed(store, fingerprint):
             parameters, journal = resumed
+            if parent:
+                parent.spec = parameters.spec
         elif parent:
-            parameters, held = parent.parameters(), versions.held_rows(store, parent.spec)
+            _add_columns(parent, tasks, dataset)
+            parameters, held = _going_on(store, parent)
             journal = Journal(parent.hyperparameters(), parent.model.training.day, trained=True)
             journal.has_new_weights = parent.has_new_weights
         else:
             parameters, first = bootstrap(tasks, dataset, engines, settings, scratch, progress)
             journal = Journal(first, None, trained=False)
+        live = (parent.before if parent else parameters.spec).schema
         candidate = Candidate(
-            parameters, journal, held, store, dataset, engines, settings, scratch, progress
+            parameters, journal, held, store, dataset, engines, settings, scratch, progress, live
         )
         try:
             candidate.learn(tasks, fingerprint)
         except DivergedError:
             (store.folder / CHECKPOINT_FILE).unlink(missing_ok=True)
             raise
-        report = _conclude(candidate, parent.model if parent else None, tasks, plan)
+        report = _conclude(candidate, parent, tasks, plan)
     (store.folder / CHECKPOINT_FILE).unlink(missing_ok=True)
     return report
 
 
 def _conclude(
-    candidate: Candidate, parent: SavedModel | None, tasks: list[Task], plan: list[str]
+    candidate: Candidate, parent: Parent[UpdateSettings] | None, tasks: list[Task], plan: list[str]
 ) -> Report:
     """Gate the candidate, and commit what came of the run."""
     store, journal = candidate.store, candidate.journal
@@ -226,13 +269,10 @@ def _conclude(
     verdict, code = ("refused", RefusedError.exit_code) if problems else ("nothing new", 0)
     reasons: list[str] = []
     if learned and held:
-        # A first model must at least match a constant.
-        rival = parent or constant_parameters(
-            parameters.spec, journal.hyperparameters, (learned[-1].profile or {})["mean"]
-        )
+        rival = _rival(candidate, parent, (learned[-1].profile or {})["mean"])
         tolerance = candidate.settings.tolerance
         report["gate"], reasons = gate.judge(
-            parameters.scorer, rival.scorer, held.rows, held.negatives_kept, tolerance
+            parameters.scorer, rival, held.rows, held.negatives_kept, tolerance
         )
     if reasons:
         verdict, code = "rejected", RejectedError.exit_code
@@ -247,8 +287,12 @@ def _conclude(
     elif learned:
         verdict = "published"
         store.settings = _kept(store, candidate.settings)
+        if store.live and parent and parent.has_new_fields:
+            store.earlier_columns.append(
+                EarlierColumns(store.live, to_stored(parent.before.schema))
+            )
         with candidate.progress.phase("saving"):
-            report["occupancy"] = versions.write(candidate, parent)
+            report["occupancy"] = versions.write(candidate, parent.model if parent else None)
     rewritten = {task.partition.key for task in tasks if task.replaces}
     store.enter(
         [entry for entry in journal.entries if entry.version <= store.last_version], rewritten

@@ -35,7 +35,7 @@ from fmstream.training.run import Run, RunState
 from fmstream.training.sizing import completed, table_notes
 from fmstream.training.start import Start
 
-KEEPS_FEATURES = "A warm start keeps the model's features."
+KEEPS_FEATURES = "Train without --warm-start to change that."
 
 
 def request_for_training(parent: Parent[Any] | None, settings: Settings) -> Request:
@@ -125,6 +125,7 @@ def train(
             return False
         stack.enter_context(progress.catching_signals())
         if parent:
+            parent.add_columns(dataset)
             spec = parent.spec
         elif checkpoint:
             spec = ModelSpec.of(checkpoint)
@@ -170,6 +171,8 @@ def inspect(data: Data, settings: Settings, progress: Progress) -> dict[str, Any
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=settings.spill_dir)))
         request = request_for_training(parent, settings)
         dataset = stack.enter_context(open_data(data, request, scratch))
+        if parent:
+            parent.add_columns(dataset)
         spec = parent.spec if parent else outline_for(dataset, settings, progress)
         engines = stack.enter_context(open_engines(settings, progress))
         engine = stack.enter_context(

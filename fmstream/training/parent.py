@@ -4,7 +4,6 @@ What is left out stays as it was. What is given takes effect, or is refused by n
 """
 
 import dataclasses
-import fnmatch
 from collections.abc import Iterator
 from typing import Any, Generic
 
@@ -13,14 +12,16 @@ from fmstream.errors import UsageError
 from fmstream.features.infer.planning import ROLE_SETTINGS
 from fmstream.features.schema import Role, Schema
 from fmstream.sources.batch import key_of
-from fmstream.sources.dataset import PERIOD
+from fmstream.sources.dataset import PERIOD, Dataset
 from fmstream.state.parameters import Parameters
 from fmstream.state.record import Hyperparameters
 from fmstream.state.saved import SavedModel
+from fmstream.training import columns
 from fmstream.training.consistency import AnySettings
+from fmstream.training.data.ids import KeyedRows
 from fmstream.training.data.stats import DatasetStats
 from fmstream.training.hyperparameters import following
-from fmstream.training.sizing import interaction_groups
+from fmstream.training.reshaping import reshaped, reshaped_spec
 
 ABOUT_A_ROW = ("label", "weight", "views")
 Conflict = tuple[str, str]  # What was given, and what the model has.
@@ -36,10 +37,28 @@ class Parent(Generic[AnySettings]):
         if kept is not None:
             own = {k: v for k, v in self._earlier.items() if k not in KEPT["command"]}
             self._earlier = own | {k: v for k, v in kept.items() if k in KEPT["command"]}
-        for flag, reason in _conflicts(model, given, self._earlier):
+        self._given = given
+        lists: dict[str, Any] = columns.remembered(given, self._earlier)
+        self.settings = dataclasses.replace(given.over(self._earlier), **lists)
+        # The model's own spec, for the rows that it will now be given.
+        self.before = dataclasses.replace(model.spec, schema=_retargeted(model.spec.schema, given))
+        schema = columns.without_ignored(self.before.schema, given, self.settings)
+        for flag, reason in _conflicts(model, schema, given, self._earlier):
             raise UsageError(f"{flag}, but {reason}. {remedy}")
-        self.settings = given.over(self._earlier)
-        self.spec = dataclasses.replace(model.spec, schema=_retargeted(model.spec.schema, given))
+        # A given --group may name a new column, and so is checked once the data is at hand.
+        self.spec = reshaped_spec(self.before, schema, type(given)().over(self._earlier))
+
+    def add_columns(self, dataset: Dataset) -> None:
+        """Complete the spec with the columns and crosses that the flags add."""
+        schema = self.spec.schema
+        if self._given.given & {*ROLE_SETTINGS, "cross", "ignore"}:
+            schema = columns.with_added(schema, self._given, self.settings, dataset)
+        self.spec = reshaped_spec(self.before, schema, self.settings)
+        columns.announce(self.before.schema, schema)
+
+    @property
+    def has_new_fields(self) -> bool:
+        return self.spec.schema.fields != self.before.schema.fields
 
     @property
     def has_new_weights(self) -> bool:
@@ -59,8 +78,13 @@ class Parent(Generic[AnySettings]):
         names = self.settings.given & {*self._earlier, *KEPT["model"], "l1", *ABOUT_A_ROW, "time"}
         return sorted(n for n in names if getattr(self.settings, n) != getattr(unchanged, n))
 
-    def parameters(self) -> Parameters:
-        return Parameters.load(self.model.file, self.hyperparameters().carries, self.spec)
+    def parameters(self, rows: KeyedRows | None = None) -> Parameters:
+        """`rows` have the model's own fields. A change of fields keeps their mean prediction."""
+        file, carries = self.model.file, self.hyperparameters().carries
+        if not self.has_new_fields:
+            return Parameters.load(file, carries, self.spec)
+        earlier = Parameters.load(file, carries, self.before)
+        return reshaped(earlier, self.spec, rows, self.model.training.rows)
 
 
 def _settings_of(model: SavedModel) -> dict[str, Any]:
@@ -105,7 +129,9 @@ def _retargeted(schema: Schema, given: Settings) -> Schema:
     )
 
 
-def _conflicts(model: SavedModel, given: Settings, earlier: dict[str, Any]) -> Iterator[Conflict]:
+def _conflicts(
+    model: SavedModel, schema: Schema, given: Settings, earlier: dict[str, Any]
+) -> Iterator[Conflict]:
     spec = model.spec
     fixed = {"label": spec.schema.target.label, "model": spec.model, "loss": spec.loss}
     fixed |= {"rank": str(spec.rank), "bits": str(spec.bits)}
@@ -115,53 +141,9 @@ def _conflicts(model: SavedModel, given: Settings, earlier: dict[str, Any]) -> I
     # Release 0.1.0 kept no settings, and the flags that made its stores are still given nightly.
     if "settings" in model.file.about["training"]:
         yield from _first_run_conflicts(given, earlier)
-    yield from _role_conflicts(spec.schema, given, given.over(earlier))
-    groups = (spec.groups, spec.meetings)
-    if (given.group or given.meet) and interaction_groups(
-        spec.schema, given.over(earlier)
-    ) != groups:
-        yield "--group or --meet is given", "the model's groups are others"
+    yield from columns.role_conflicts(schema, given)
 
 
 def _first_run_conflicts(given: Settings, earlier: dict[str, Any]) -> Iterator[Conflict]:
     if "tune_budget" in given.given and given.tune_budget != earlier.get("tune_budget", 1):
         yield f"--tune-budget is {given.tune_budget:g}", "the model's rates are not searched again"
-
-
-def _role_conflicts(schema: Schema, given: Settings, resolved: Settings) -> Iterator[Conflict]:
-    roles: dict[str, list[str]] = {}
-    for role in schema.roles:
-        roles.setdefault(key_of(role.column), []).extend(role.role.split(" + "))
-    features = set(map(key_of, schema.columns))
-
-    def matching(pattern: str) -> list[str]:
-        key = key_of(pattern)
-        return [key] if key in roles else fnmatch.filter(features, key)
-
-    def in_model(key: str) -> str:
-        return f"'{key}' is {' + '.join(roles[key])} in the model"
-
-    pairs = {key_of(":".join(field.columns)) for field in schema.fields if not field.is_cross}
-    for name in ROLE_SETTINGS:
-        for pattern in getattr(given, name):
-            flag = f"{flag_of(name)} {pattern} is given"
-            if name == "sparse" and key_of(pattern) in pairs:
-                continue
-            if not matching(pattern) and not fnmatch.filter(roles, key_of(pattern)):
-                yield flag, "the model has no such column"
-            yield from ((flag, in_model(k)) for k in matching(pattern) if name not in roles[k])
-
-    # A name says more than a pattern, as when the roles were chosen.
-    named = {
-        key_of(p) for n in ROLE_SETTINGS for c in getattr(resolved, n) for p in (c, *c.split(":"))
-    }
-    named -= set(map(key_of, given.ignore))
-    for pattern in given.ignore:
-        for key in sorted(features.intersection(matching(pattern)) - named):
-            yield f"--ignore {pattern} is given", in_model(key)
-
-    column_of = {field.name: field.key for field in schema.fields}
-    crosses = [{column_of[part] for part in f.columns} for f in schema.fields if f.is_cross]
-    for cross in given.cross:
-        if {key for part in cross.split(":") for key in matching(part) or [part]} not in crosses:
-            yield f"--cross {cross} is given", "the model has no such cross"

@@ -8,6 +8,7 @@ from fmstream.features.schema import Schema
 from fmstream.sources.batch import key_of
 from fmstream.state.record import Hyperparameters
 from fmstream.state.spec import ModelSpec
+from fmstream.training.columns import GONE
 from fmstream.training.hyperparameters import searched_names
 
 # These name one run's inputs. With other data they would hide rows, or bring stale ones.
@@ -38,8 +39,12 @@ def config_text(spec: ModelSpec, settings: Settings, used: Hyperparameters | Non
 
 def _ignored(schema: Schema, settings: Settings) -> list[str]:
     """The given patterns, which also hold for other data, and the ignored columns beyond them."""
-    covered = {key_of(name) for name in (*settings.ignore, *schema.columns)}
+    # A new model would refuse to ignore what is no column.
+    gone = {key_of(role.column) for role in schema.roles if role.reason == GONE}
+    gone_parts = [set(key.split(":")) for key in gone]
+    patterns = [name for name in settings.ignore if set(key_of(name).split(":")) not in gone_parts]
+    covered = gone | {key_of(name) for name in (*patterns, *schema.columns)}
     columns = {key_of(role.column): role.column for role in schema.roles if role.role == "ignored"}
-    for pattern in settings.ignore:
+    for pattern in patterns:
         covered.update(fnmatch.filter(columns, key_of(pattern)))
-    return [*settings.ignore, *(name for key, name in columns.items() if key not in covered)]
+    return [*patterns, *(name for key, name in columns.items() if key not in covered)]

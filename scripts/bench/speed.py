@@ -8,6 +8,7 @@ import against_checkout
 import against_peers
 import learning
 import many_ids
+import nights
 import on_cluster
 import scaling
 import serving
@@ -28,6 +29,7 @@ SECTIONS = {
     "models": learning.models,
     "online": serving.online,
     "update": serving.update,
+    "year": nights.year,
     "cluster": on_cluster.scaling,
     "merges": on_cluster.merges,
 }

@@ -52,6 +52,10 @@ class Columns:
 
     def one(self, name: str) -> str:
         self._dataset.require(self._dataset.pieces[0], self._dataset.first, [key_of(name)])
+        if not self.has(name):  # Sparse text supplies any field, if only as empty.
+            raise DataError(
+                f"{self._dataset.first.name} has no column '{name}'.{nearest(name, self._by_key)}"
+            )
         return self._by_key[key_of(name)]
 
     def has(self, name: str) -> bool:
@@ -124,22 +128,24 @@ def _with_clock(schema: Schema, batches: list[Batch]) -> Schema:
     return schema.with_target(newest=float(times[-1]) if len(times) else 0.0, time_step=step)
 
 
-def _crosses(fields: list[Field], columns: Columns, settings: Settings) -> list[Field]:
-    # A column with several fields is crossed by its first.
+def cross_of(spec: str, names: set[str], fields: list[Field]) -> Field:
+    """The cross of these columns. One with several fields is crossed by its first."""
     principal = {field.columns[0]: field for field in reversed(fields)}
-    crosses = {}
-    for spec in settings.cross:
-        names = set(columns.matching(spec.split(":"), "cross"))
-        if len(names) < 2 or names - principal.keys():
-            raise UsageError(f"--cross {spec}: name two or more feature columns, as in site:ad.")
-        parts = sorted((principal[name] for name in names), key=lambda field: key_of(field.name))
-        if sum(not part.single_valued for part in parts) > 1:
-            raise UsageError(f"--cross {spec}: at most one column may be a list, map or value.")
-        crossed = tuple(part.name for part in parts)
-        crosses[crossed] = Field(
-            ":".join(crossed), "cross", crossed, all(p.single_valued for p in parts)
-        )
-    return list(crosses.values())
+    if len(names) < 2 or names - principal.keys():
+        raise UsageError(f"--cross {spec}: name two or more feature columns, as in site:ad.")
+    parts = sorted((principal[name] for name in names), key=lambda field: key_of(field.name))
+    if sum(not part.single_valued for part in parts) > 1:
+        raise UsageError(f"--cross {spec}: at most one column may be a list, map or value.")
+    crossed = tuple(part.name for part in parts)
+    return Field(":".join(crossed), "cross", crossed, all(p.single_valued for p in parts))
+
+
+def _crosses(fields: list[Field], columns: Columns, settings: Settings) -> list[Field]:
+    crosses = (
+        cross_of(spec, set(columns.matching(spec.split(":"), "cross")), fields)
+        for spec in settings.cross
+    )
+    return list(dict.fromkeys(crosses))
 
 
 def plan(dataset: Dataset, settings: Settings, role_selector: RoleSelector) -> Schema:

@@ -94,6 +94,9 @@ class Reference:
             sums[self.spec.group_of_field[field]] += self.factors[slot] * x
         if self.spec.model == "fwfm" or self.spec.groups:
             sums = self.meets @ sums
+        if self.spec.model == "ffm" and not family.sparse:  # No field meets itself.
+            for field in range(family.groups):
+                sums[field, field * family.width :][: family.width] = 0
         return (sums**2).sum() / family.groups
 
     def _add_row(self, features, label, weight, times, slots, bias, meets):

@@ -140,8 +140,8 @@ class Block(NamedTuple):
         return Block.of(self.records[start:stop], entries)
 
 
-@inline
-def transpose(columns: Pointer, rows: Any, width: int, records: Pointer) -> None:
+@kernel
+def interleave(columns: Pointer, rows: int, width: int, records: Pointer) -> int:
     """Transpose (width, rows) floats into (rows, width), four by four. Their bits are kept."""
     for tile in range(0, rows & ~3, _TILE):
         for first in range(0, width, 4):
@@ -154,11 +154,6 @@ def transpose(columns: Pointer, rows: Any, width: int, records: Pointer) -> None
     for row in range(rows & ~3, rows):
         for word in range(width):
             records[row * width + word] = columns[word * rows + row]
-
-
-@kernel
-def interleave(columns: Pointer, rows: int, width: int, records: Pointer) -> int:
-    transpose(columns, rows, width, records)
     return 0
 
 

@@ -20,7 +20,7 @@ MOST_VISITS = 255
 
 @functools.cache
 def visitor(family: "Family") -> Kernel:
-    expand, row_at, feature, _ = row_access(0, HEAD, family.sparse, family.hashes_pairs)
+    expand, row_at, feature, *_ = row_access(0, HEAD, family.sparse, family.hashes_pairs)
 
     def visit(
         weights: Weights,

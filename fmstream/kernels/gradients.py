@@ -9,10 +9,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numpy import int64 as i64
-from numpy import uint32 as u32
-from numpy import uint64 as u64
 
 from fmstream.kernels.optimizers import HEAD
+from fmstream.kernels.rows import owner_of, spread
 from fmstream.kernels.runtime.jit import inline
 from fmstream.kernels.runtime.memory import APART
 from fmstream.kernels.runtime.simd import (
@@ -73,16 +72,29 @@ def _clear(floats: Pointer, count: int) -> None:
 
 
 @inline
-def clear(own: Gradients, stride: int) -> None:
-    """Zero the entries that one partition has used."""
-    _clear(own.heads, own.ends[0] * HEAD)
-    _clear(own.factors, own.ends[0] * stride)
+def clear(own: Gradients, first: Any, stride: int) -> None:
+    """Zero the entries that one partition has used, from `first` on."""
+    _clear(advance(own.heads, first * HEAD), (own.ends[0] - first) * HEAD)
+    _clear(advance(own.factors, first * stride), (own.ends[0] - first) * stride)
     own.ends[0] = 0
 
 
 @inline
-def _spread(slot: Any, size: Any) -> Any:
-    return i64((u64(u32(u32(slot) * u32(0x9E3779B1))) * u64(size)) >> u64(32))
+def clear_gathered(own: Gradients, gathered: Gathered, count: int, stride: int) -> None:
+    """As `clear`, where only the gathered hot entries can be in use."""
+    for item in range(count):
+        entry = i64(gathered.entries[item])
+        if entry >= own.hot:
+            break
+        store(own.heads, entry * HEAD, splat(0, HEAD))
+        for at in range(stride):
+            own.factors[entry * stride + at] = 0
+    clear(own, own.hot, stride)
+
+
+@inline
+def alone(own: Gradients) -> Gradients:
+    return Gradients(own.heads, own.factors, own.slots, own.ends, own.capacity, own.hot, 1)
 
 
 def gatherer(stride: int) -> Callable[..., int]:
@@ -127,13 +139,12 @@ def gatherer(stride: int) -> Callable[..., int]:
             start = partition * gradients.capacity
             for entry in range(start + gradients.hot, start + gradients.ends[partition * APART]):
                 slots[last], entries[last] = gradients.slots[entry], entry
-                # Four slots' heads share a cache line, so they share an owner.
-                last += _spread(gradients.slots[entry] >> u32(2), gradients.partitions) == owner
+                last += owner_of(gradients.slots[entry], gradients.partitions) == owner
         size, count = 4 * (last - first), first
         for at in range(size + last - first):  # A probe may run past the end, but not wrap.
             places[at] = 0
         for item in range(first, last):
-            slot, entry, at = slots[item], entries[item], _spread(slots[item], size)
+            slot, entry, at = slots[item], entries[item], spread(slots[item], size)
             while places[at] and slots[places[at] - 1] != slot:
                 at += 1
             if places[at]:

@@ -11,13 +11,15 @@ from typing import Any
 from numpy import int64 as i64
 from numpy import uint32 as u32
 
-from fmstream.kernels.blocks import ENTRY, HEADER, Block, Renumbering, renumber_entries, transpose
+from fmstream.kernels.blocks import ENTRY, HEADER, Block, Renumbering, renumber_entries
 from fmstream.kernels.runtime.jit import inline, kernel
+from fmstream.kernels.runtime.memory import APART
 from fmstream.kernels.runtime.simd import (
     Pointer,
     advance,
     count_ones,
     load_word,
+    prefetch_to_write,
     read_at,
     store_word,
 )
@@ -42,6 +44,7 @@ def _checksum(page: Pointer, size: int, offset: int) -> Any:
 
 @inline
 def _pack(words: Pointer, rows: int, width: int, changes: Pointer, page: Pointer, at: int) -> int:
+    """A record's ids are small already, and are kept as they are."""
     if not rows:
         return at
     for column in range(width):
@@ -52,6 +55,8 @@ def _pack(words: Pointer, rows: int, width: int, changes: Pointer, page: Pointer
     for column in range(width):
         first, changed = words[column], i64(changes[column])
         shift = count_ones((changed - 1) & ~changed) & 31
+        if column >= HEADER:
+            first, changed, shift = u32(0), changed | i64(first), 0
         changed >>= shift
         size = (changed > 0) + (changed > 0xFF) + (changed > 0xFFFF) + (changed > 0xFFFFFF)
         store_word(page, at, first)
@@ -113,67 +118,48 @@ def read_pages(
 
 
 @inline
-def _column_at(page: Pointer, at: Any) -> tuple[Pointer, Any, Any, Any, Any]:
-    """A column's values, their size, mask and shift, and its first word."""
-    layout = i64(load_word(page, at + 4))
-    size = layout & 0xFF
-    return (
-        advance(page, at + COLUMN_HEADER),
-        size,
-        (1 << 8 * size) - 1,
-        (layout >> 8) & 31,
-        load_word(page, at),
-    )
-
-
-@inline
-def _word(column: tuple[Pointer, Any, Any, Any, Any], row: int) -> Any:
-    values, size, mask, shift, first = column
-    return ((i64(load_word(values, row * size)) & mask) << shift) ^ i64(first)
-
-
-@inline
 def _unpack(page: Pointer, at: Any, rows: Any, words: Pointer, width: int) -> Any:
     """One column, into every `width`th word. Returns where the next starts."""
-    column = _column_at(page, at)
+    first, layout = i64(load_word(page, at)), i64(load_word(page, at + 4))
+    size, shift, values = layout & 0xFF, (layout >> 8) & 31, advance(page, at + COLUMN_HEADER)
     for row in range(rows):
-        words[row * width] = _word(column, row)
-    return at + COLUMN_HEADER + rows * column[1]
+        words[row * width] = (
+            (i64(load_word(values, row * size)) & ((1 << 8 * size) - 1)) << shift
+        ) ^ first
+    return at + COLUMN_HEADER + rows * size
 
 
 @inline
-def _unpack_ids(page: Pointer, at: Any, rows: Any, table: Pointer, words: Pointer) -> Any:
-    column = _column_at(page, at)
-    for row in range(rows):
-        words[row] = table[_word(column, row)]
-    return at + COLUMN_HEADER + rows * column[1]
+def _unpack_ids(
+    page: Pointer, at: Any, rows: Any, table: Pointer, words: Pointer, width: int
+) -> Any:
+    size, values = i64(load_word(page, at + 4)), advance(page, at + COLUMN_HEADER)
+    if size == 1:
+        for row in range(rows):
+            words[row * width] = table[values[row]]
+    else:
+        for row in range(rows):
+            words[row * width] = table[i64(load_word(values, row * size)) & ((1 << 8 * size) - 1)]
+    return at + COLUMN_HEADER + rows * size
 
 
 @kernel
 def unpack_pages(
-    page: Pointer,
-    pages: int,
-    ids: Renumbering,
-    columns: Pointer,
-    floats: Pointer,
-    records: Pointer,
-    width: int,
-    entries: Pointer,
+    page: Pointer, pages: int, ids: Renumbering, records: Pointer, width: int, entries: Pointer
 ) -> int:
-    """`columns` has room for a page. `floats` is that room as float32, as `records` are."""
-    done = i64(0)
     for _ in range(pages):
         rows, entry_count = i64(load_word(page, ROWS)), i64(load_word(page, ENTRIES))
         at = PAGE_HEADER
         for word in range(HEADER):
-            at = _unpack(page, at, rows, advance(columns, word * rows), 1)
+            at = _unpack(page, at, rows, advance(records, word), width)
         for word in range(HEADER, width):
+            for ahead in range(0, rows, APART):  # The next page's records, a share in each turn.
+                prefetch_to_write(records, (width + word) * rows + ahead)
             table = advance(ids.table, ids.starts[word - HEADER])
-            at = _unpack_ids(page, at, rows, table, advance(columns, word * rows))
-        transpose(floats, rows, width, advance(records, done * width))
+            at = _unpack_ids(page, at, rows, table, advance(records, word), width)
         for word in range(ENTRY if entry_count else 0):
             at = _unpack(page, at, entry_count, advance(entries, word), ENTRY)
         renumber_entries(ids, entries, entry_count)
-        done, entries = done + rows, advance(entries, entry_count * ENTRY)
+        records, entries = advance(records, rows * width), advance(entries, entry_count * ENTRY)
         page = advance(page, i64(load_word(page, SIZE)))
     return 0

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from numpy import float32 as f32
 from numpy import int64 as i64
+from numpy import uint32 as u32
 from numpy import uint64 as u64
 
 from fmstream.kernels.blocks import ENTRY, ENTRY_COUNT, FIELD, HEADER, ID, VALUE, Block
 from fmstream.kernels.hashing import hash_pair
 from fmstream.kernels.runtime.jit import inline
-from fmstream.kernels.runtime.memory import LINE
-from fmstream.kernels.runtime.simd import Pointer, advance, as_bits, as_float, prefetch
+from fmstream.kernels.runtime.memory import APART, LINE
+from fmstream.kernels.runtime.simd import Pointer, advance, as_bits, as_float, either, prefetch
 
 LEAD = 6  # Rows between a prefetch and its use.
 
@@ -37,10 +38,20 @@ class Weights(NamedTuple):
 
 
 class Row(NamedTuple):
-    slots: Pointer  # Of the single-valued fields, which come first.
-    single_valued: int
+    slots: Pointer  # Of the single-valued fields, which come first,
+    first_field: Any  # and the first of those.
+    single_valued: Any
     entries: Pointer
     features: Any  # Of both kinds.
+
+
+class Share(NamedTuple):
+    """One partition's features: some single-valued fields, and some slots of the others."""
+
+    first_field: Any
+    last_field: Any
+    partition: Any
+    partitions: Any
 
 
 class RowAccess(NamedTuple):
@@ -49,6 +60,19 @@ class RowAccess(NamedTuple):
     row_at: Callable[..., Row]  # (block, row, room)
     feature: Callable[..., tuple[Any, Any, Any]]  # (row, item) -> (slot, value, field)
     fetch: Callable[..., None]  # (weights, block, row): prefetch the row's weights.
+    share_of_row: Callable[..., Row]  # (block, row, room, share)
+    fetch_share: Callable[..., None]  # (weights, block, row, share)
+
+
+@inline
+def spread(slot: Any, size: Any) -> Any:
+    return i64((u64(u32(u32(slot) * u32(0x9E3779B1))) * u64(size)) >> u64(32))
+
+
+@inline
+def owner_of(slot: Any, partitions: Any) -> Any:
+    """Four slots' heads share a cache line, so they share an owner."""
+    return spread(u32(slot) >> u32(2), partitions)
 
 
 @inline
@@ -73,14 +97,14 @@ def row_access(stride: int, head: int, sparse: bool, pairs: bool) -> RowAccess:
         entries, count = block.entries, i64(record[ENTRY_COUNT]) if sparse else 0
         if count:
             entries = advance(entries, block.starts[row] * ENTRY)
-        return Row(advance(record, HEADER), single_valued, entries, single_valued + count)
+        return Row(advance(record, HEADER), 0, single_valued, entries, single_valued + count)
 
     @inline
     def feature(row: Row, item: int) -> tuple[Any, Any, Any]:
         if has_entries and item >= row.single_valued:
             entry = advance(row.entries, (item - row.single_valued) * ENTRY)
             return i64(entry[ID]), as_float(entry[VALUE]), i64(entry[FIELD])
-        return i64(row.slots[item]), f32(1), item
+        return i64(row.slots[item]), f32(1), row.first_field + item
 
     @inline
     def fetch(weights: Weights, block: Block, number: int) -> None:
@@ -111,7 +135,29 @@ def row_access(stride: int, head: int, sparse: bool, pairs: bool) -> RowAccess:
     def row_at(block: Block, number: int, room: Pointer) -> Row:
         row = stored_row(block, number)
         if pairs:
-            return Row(row.slots, row.single_valued, room, row.features * (row.features + 1) // 2)
+            return Row(
+                row.slots, 0, row.single_valued, room, row.features * (row.features + 1) // 2
+            )
         return row
 
-    return RowAccess(expand, row_at, feature, fetch)
+    @inline
+    def share_of_row(block: Block, number: int, room: Pointer, share: Share) -> Row:
+        row, at = stored_row(block, number), 0
+        for word in range(0, (row.features - row.single_valued) * ENTRY if sparse else 0, ENTRY):
+            room[at + ID], room[at + VALUE] = row.entries[word + ID], row.entries[word + VALUE]
+            room[at + FIELD] = row.entries[word + FIELD]
+            at += ENTRY * (owner_of(row.entries[word + ID], share.partitions) == share.partition)
+        slots, count = advance(row.slots, share.first_field), share.last_field - share.first_field
+        return Row(slots, share.first_field, count, room, count + at // ENTRY)
+
+    @inline
+    def fetch_share(weights: Weights, block: Block, number: int, share: Share) -> None:
+        row = stored_row(block, number)
+        for field in range(share.first_field, share.last_field):
+            fetch_slot(weights, i64(row.slots[field]))
+        for item in range(row.single_valued, row.features if sparse else 0):
+            slot = feature(row, item)[0]
+            is_own = owner_of(slot, share.partitions) == share.partition
+            fetch_slot(weights, either(is_own, slot, -APART))  # Else a line that no core writes.
+
+    return RowAccess(expand, row_at, feature, fetch, share_of_row, fetch_share)

@@ -22,7 +22,7 @@ def scratch_size(family: "Family") -> int:
 @functools.cache
 def scorer(family: "Family", saved: bool) -> Kernel:
     access = row_access(family.stride, 1 if saved else HEAD, family.sparse, family.hashes_pairs)
-    expand, row_at, feature, fetch = access
+    expand, row_at, feature, fetch = access[:4]
     steps = family.steps(reader(feature, saved))
     sum_features, interact = steps.sum_features, steps.interact
     stride, sums_size = max(family.stride, 1), family.sums_size

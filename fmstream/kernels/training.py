@@ -1,221 +1,83 @@
 """The training loop, composed at compile time from a family, an objective and an optimizer.
 
-Each batch of rows takes two phases, and all *partitions* end one before any starts the next:
+Each batch of rows takes one step for each of its slots, with the batch's exact gradient. Its
+*partitions* share the work in one of two ways, which differ only in the order of their sums.
+Nothing has two writers, so the result never depends on timing: one thread that runs all the
+partitions in turn gives the same bytes as a thread for each.
 
-1. Each scores its share of the rows, and sums their gradients. Weights are only read.
-2. Each owns some of the slots, gathers their gradients from all, and takes one step for each.
+By rows: each partition sums the gradients of its own rows. Then each gathers those of its own
+slots from all, and steps. This suits every family and any number of cores.
 
-That is the exact gradient of the batch, however many partitions there are, up to the order of
-its sums. Nothing has two writers, so the result never depends on timing: one thread that runs all
-the partitions in turn gives the same bytes as a thread for each.
+By features: each partition sums its own features of every row, and reads the others' sums. Weights
+and gradients then never leave their core, which is far quicker where a row's sums are small.
 """
 
 import functools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 from numpy import float32 as f32
 
-from fmstream.kernels.blocks import LABEL, LABEL_REST, WEIGHT, Block
-from fmstream.kernels.gradients import Gathered, Gradients, clear, gatherer, part_of
-from fmstream.kernels.optimizers import HEAD, LINEAR, LINEAR_SUM, OPTIMIZERS
-from fmstream.kernels.rows import LEAD, Row, Weights, prefetch_record, row_access
+from fmstream.kernels.batch_parts import (
+    SCORES,
+    TILE_LISTS,
+    Workspace,
+    batch_parts,
+    own_workspace,
+    scratch_size,
+    shared_size,
+    tile_rows,
+)
+from fmstream.kernels.blocks import Block
+from fmstream.kernels.gradients import Gradients, alone, clear, clear_gathered, part_of
+from fmstream.kernels.optimizers import LINEAR
+from fmstream.kernels.rows import LEAD, Share, Weights, prefetch_record
 from fmstream.kernels.runtime import simd
 from fmstream.kernels.runtime.jit import Kernel, inline
 from fmstream.kernels.runtime.memory import APART
-from fmstream.kernels.runtime.simd import Pointer, advance, as_float, four, load, splat, store
-from fmstream.kernels.steps import reader
-from fmstream.kernels.updates import STEP_SCRATCH, StepParameters, stepper
+from fmstream.kernels.runtime.simd import Pointer, advance, load, prefetch, prefetch_to_write, store
+from fmstream.kernels.updates import StepParameters
 
 if TYPE_CHECKING:
     from fmstream.models import Family
     from fmstream.objectives import Objective
 
 SPINS = 2000  # Before a waiting partition starts to yield its CPU.
-# A partition's `shared` sums start with these, and the family's own follow from APART on.
-BIAS_GRADIENT, BIAS_CURVATURE = range(2)
-# A tile's scratch starts with these lists, each APART long.
-SCORES, LABELS, ROW_WEIGHTS, LOSS_GRADIENTS, CURVATURES, TILE_LISTS = range(0, 6 * APART, APART)
+TURN_ROWS, TURNS = 64, 4  # Partitions exchange the sums of so many rows, in a ring of so many.
+RING = TURN_ROWS * TURNS
 
 
-class Workspace(NamedTuple):
-    """Every array has a part for each partition."""
-
-    scratch: Pointer
-    room: Pointer  # For a row's pairs.
-    room_size: int
-    shared: Pointer  # The gradients of the weights outside the slots.
-    gathered: Gathered
-    gathered_size: int
-    published: Pointer  # How many phases each has ended.
-    losses: Pointer
-
-
-def tile_rows(family: "Family") -> int:
-    """Rows that are scored together, so that the CPU can overlap their losses."""
-    return 8 if family.sums_size <= 128 and not family.hashes_pairs else 1
-
-
-def _whole_lines(floats: int) -> int:
-    return -(-floats // APART) * APART
-
-
-def scratch_size(family: "Family") -> int:
-    rows = tile_rows(family) * (family.sums_size + family.gradients_size)
-    return _whole_lines(TILE_LISTS + max(rows, STEP_SCRATCH))
-
-
-def shared_size(family: "Family") -> int:
-    return APART + _whole_lines(family.shared_size)
+@inline
+def _wait(published: Pointer, partitions: int, wanted: int) -> None:
+    for partition in range(partitions):
+        spins = 0
+        while simd.observe(published, partition * APART) < wanted:
+            spins += 1
+            if spins > SPINS:
+                simd.yield_cpu()
 
 
 @inline
 def _meet(published: Pointer, partitions: int, first: int, last: int, phases: int) -> None:
     for partition in range(first, last):
         simd.publish(published, partition * APART, phases)
-    for partition in range(partitions):
-        spins = 0
-        while simd.observe(published, partition * APART) < phases:
-            spins += 1
-            if spins > SPINS:
-                simd.yield_cpu()
+    _wait(published, partitions, phases)
 
 
 @functools.cache
-def trainer(family: "Family", objective: "Objective", optimizer_name: str, lasso: bool) -> Kernel:
-    access = row_access(family.stride, HEAD, family.sparse, family.hashes_pairs)
-    expand, row_at, feature, fetch = access
-    sum_features, interact, factor_gradient, add_shared, step_shared = family.steps(
-        reader(feature, saved=False)
+def by_rows(family: "Family", objective: "Objective", optimizer: str, lasso: bool) -> Kernel:
+    access, sum_features, learn_tile, step_own = batch_parts(
+        family, objective, optimizer, lasso, False
     )
-    gradients_of, optimizer = objective.batch_gradients(), OPTIMIZERS[optimizer_name]
-    inertia_of, step_slots = optimizer.inertia, stepper(family, optimizer, lasso)
-    gather, tile = gatherer(family.stride), tile_rows(family)
-    stride, lanes, factored = family.stride, max(family.stride, 1), family.stride > 0
-    sums_size, row_size = family.sums_size, family.sums_size + family.gradients_size
+    expand, row_at, fetch = access.expand, access.row_at, access.fetch
+    tile, stride, row_size = (
+        tile_rows(family),
+        family.stride,
+        family.sums_size + family.gradients_size,
+    )
     scratch_floats, shared_floats = scratch_size(family), shared_size(family)
-    valued, per_group = family.sparse, f32(1 / family.groups)
 
-    @inline
-    def add_gradients(
+    def train_by_rows(
         weights: Weights,
-        row: Row,
-        factor_gradients: Pointer,
-        loss_gradient: Any,
-        curvature: Any,
-        own: Gradients,
-        end: int,
-    ) -> tuple[int, Any]:
-        """Returns the entries now in use, and the row's bound on the curvature.
-
-        A step moves all of a row's features at once, so each must allow for the others.
-        """
-        norm = f32(1 + row.features)
-        if valued:
-            norm = f32(1 + row.single_valued)
-            for item in range(row.single_valued, row.features):
-                norm += abs(feature(row, item)[1])
-        curvature, squares = curvature * norm, splat(0, lanes)
-        for at in range(0, sums_size, lanes):
-            squares += load(factor_gradients, at, lanes) * load(factor_gradients, at, lanes)
-        head = four(loss_gradient, curvature, curvature * simd.total(squares) * per_group, 1)
-        for item in range(row.features):
-            slot, x, field = feature(row, item)
-            own.slots[end] = slot
-            is_cold = slot >= own.hot
-            entry = simd.either(is_cold, end, slot)
-            end += is_cold
-            added = head * four(x, abs(x), abs(x), 1) if valued else head
-            store(own.heads, entry * HEAD, load(own.heads, entry * HEAD, HEAD) + added)
-            if factored:
-                u = load(weights.factors, slot * stride, lanes) * x
-                gradient = factor_gradient(weights, factor_gradients, field, u) * (
-                    loss_gradient * x
-                )
-                store(
-                    own.factors, entry * stride, load(own.factors, entry * stride, lanes) + gradient
-                )
-        return end, curvature
-
-    @inline
-    def sum_gradients(
-        weights: Weights,
-        bias: Any,
-        step: StepParameters,
-        block: Block,
-        order: Pointer,
-        rows: int,
-        own: Gradients,
-        shared: Pointer,
-        scratch: Pointer,
-        room: Pointer,
-    ) -> Any:
-        """The first phase, for the rows `order[:rows]`. Returns their summed loss."""
-        clear(own, stride)
-        for at in range(shared_floats):
-            shared[at] = 0
-        end, losses = own.hot, f32(0)
-        for first in range(0, rows, tile):
-            count = min(tile, rows - first)
-            for place in range(count):
-                position, sums = first + place, advance(scratch, TILE_LISTS + place * row_size)
-                prefetch_record(block, order[min(position + 2 * LEAD, rows - 1)])
-                fetch(weights, block, order[min(position + LEAD, rows - 1)])
-                expand(weights, block, order[position], room)
-                terms = sum_features(weights, row_at(block, order[position], room), sums)
-                terms += interact(weights, sums, advance(sums, sums_size))
-                record = advance(block.records, order[position] * block.width)
-                label = as_float(record[LABEL]) - step.label_shift
-                label += as_float(record[LABEL_REST]) - step.label_shift_rest
-                scratch[SCORES + place] = bias + terms
-                scratch[LABELS + place] = label * step.label_scale
-                scratch[ROW_WEIGHTS + place] = as_float(record[WEIGHT]) * step.weight_scale
-            losses += gradients_of(
-                advance(scratch, SCORES),
-                advance(scratch, LABELS),
-                advance(scratch, ROW_WEIGHTS),
-                count,
-                advance(scratch, LOSS_GRADIENTS),
-                advance(scratch, CURVATURES),
-            )
-            for place in range(count):
-                row = row_at(block, order[first + place], room)
-                sums = advance(scratch, TILE_LISTS + place * row_size)
-                factor_gradients, gradient = (
-                    advance(sums, sums_size),
-                    scratch[LOSS_GRADIENTS + place],
-                )
-                end, curvature = add_gradients(
-                    weights, row, factor_gradients, gradient, scratch[CURVATURES + place], own, end
-                )
-                add_shared(sums, factor_gradients, gradient, advance(shared, APART))
-                shared[BIAS_GRADIENT] += gradient
-                shared[BIAS_CURVATURE] += curvature
-        own.ends[0] = end
-        return losses
-
-    @inline
-    def step_outside_slots(
-        weights: Weights,
-        bias: Pointer,
-        step: StepParameters,
-        position: int,
-        shared: Pointer,
-        partitions: int,
-    ) -> None:
-        for partition in range(1, partitions):
-            for at in range(shared_floats):
-                shared[at] += shared[partition * shared_floats + at]
-        rate_scale = step.rate_scale - step.decay * f32(position)
-        bias[LINEAR_SUM] += shared[BIAS_GRADIENT] * shared[BIAS_GRADIENT]
-        inertias, _ = inertia_of(simd.repeat_four(load(bias, 0, HEAD)))
-        inertia = simd.lane(inertias, LINEAR_SUM) / (step.linear_rate * rate_scale)
-        bias[LINEAR] -= shared[BIAS_GRADIENT] / max(inertia, step.damping * shared[BIAS_CURVATURE])
-        step_shared(weights, advance(shared, APART), step.linear_rate * rate_scale)
-
-    def train(
-        weights: Weights,
-        bias: Pointer,
-        carried: Pointer,
         step: StepParameters,
         block: Block,
         order: Pointer,
@@ -231,36 +93,151 @@ def trainer(family: "Family", objective: "Objective", optimizer_name: str, lasso
         for batch in range(batches):
             start, stop = rows * batch // batches, rows * (batch + 1) // batches
             for partition in range(first, last):
+                own = own_workspace(work, partition, scratch_floats, shared_floats)
+                sums = part_of(gradients, partition, stride)
                 low = start + (stop - start) * partition // partitions
                 high = start + (stop - start) * (partition + 1) // partitions
-                work.losses[partition * APART] += sum_gradients(
-                    weights,
-                    bias[LINEAR] + step.score_offset,
-                    step,
-                    block,
-                    advance(order, low),
-                    high - low,
-                    part_of(gradients, partition, stride),
-                    advance(work.shared, partition * shared_floats),
-                    advance(work.scratch, partition * scratch_floats),
-                    advance(work.room, partition * work.room_size),
-                )
+                clear(sums, 0, stride)
+                for at in range(shared_floats):
+                    own.shared[at] = 0
+                for done in range(0, high - low, tile):
+                    count, tile_order = min(tile, high - low - done), advance(order, low + done)
+                    for place in range(count):
+                        position = low + done + place
+                        prefetch_record(block, order[min(position + 2 * LEAD, high - 1)])
+                        fetch(weights, block, order[min(position + LEAD, high - 1)])
+                        expand(weights, block, order[position], own.room)
+                        row = row_at(block, order[position], own.room)
+                        row_sums = advance(own.scratch, TILE_LISTS + place * row_size)
+                        own.scratch[SCORES + place] = work.bias[LINEAR] + sum_features(
+                            weights, row, row_sums
+                        )
+                    learn_tile(
+                        weights, step, block, tile_order, count, sums, own, Share(0, 0, 0, 0)
+                    )
             _meet(work.published, partitions, first, last, 2 * batch + 1)
             for partition in range(first, last):
-                skipped = partition * work.gathered_size
-                gathered = Gathered(
-                    advance(work.gathered.slots, skipped),
-                    advance(work.gathered.entries, skipped),
-                    advance(work.gathered.places, 5 * skipped),
-                )
-                count = gather(gradients, partition, gathered)
-                scratch = advance(work.scratch, partition * scratch_floats)
-                step_slots(weights, carried, step, start, gradients, gathered, count, scratch)
-                if partition == 0:
-                    step_outside_slots(weights, bias, step, start, work.shared, partitions)
+                own = own_workspace(work, partition, scratch_floats, shared_floats)
+                step_own(weights, step, start, gradients, partition, own, partition == 0)
             _meet(work.published, partitions, first, last, 2 * batch + 2)
         for partition in range(first, last):  # The next block may lay the entries out otherwise.
-            clear(part_of(gradients, partition, stride), stride)
+            clear(part_of(gradients, partition, stride), 0, stride)
         return 0
 
-    return Kernel(train, (family, type(objective), optimizer_name, lasso))
+    return Kernel(train_by_rows, (family, type(objective), optimizer, lasso))
+
+
+@functools.cache
+def by_features(family: "Family", objective: "Objective", optimizer: str, lasso: bool) -> Kernel:
+    access, sum_features, learn_tile, step_own = batch_parts(
+        family, objective, optimizer, lasso, True
+    )
+    share_of_row, fetch_share = access.share_of_row, access.fetch_share
+    tile, stride, lanes = tile_rows(family), family.stride, max(family.stride, 1)
+    sums_size, row_size = family.sums_size, family.sums_size + family.gradients_size
+    scratch_floats, shared_floats = scratch_size(family), shared_size(family)
+
+    @inline
+    def share_of(work: Workspace, partition: int, partitions: int) -> Share:
+        return Share(work.fields[partition], work.fields[partition + 1], partition, partitions)
+
+    @inline
+    def publish_sums(
+        weights: Weights,
+        block: Block,
+        order: Pointer,
+        count: int,
+        left: int,
+        work: Workspace,
+        share: Share,
+        place: int,
+    ) -> None:
+        """`left` rows may be looked at from `order` on. Partition 0 owns the bias."""
+        room, place = (
+            advance(work.room, share.partition * work.room_size),
+            share.partition * RING + place,
+        )
+        bias = work.bias[LINEAR] if share.partition == 0 else f32(0)
+        for row in range(count):
+            prefetch_record(block, order[min(row + 2 * LEAD, left - 1)])
+            fetch_share(weights, block, order[min(row + LEAD, left - 1)], share)
+            for word in range(0, sums_size, APART):
+                prefetch_to_write(
+                    work.sums, (place + min(row + LEAD, TURN_ROWS - 1)) * sums_size + word
+                )
+            sums = advance(work.sums, (place + row) * sums_size)
+            own_row = share_of_row(block, order[row], room, share)
+            work.terms[place + row] = bias + sum_features(weights, own_row, sums)
+
+    @inline
+    def add_up(work: Workspace, partitions: int, place: int, count: int, scratch: Pointer) -> None:
+        """A tile's sums and terms from all partitions, always added in the same order."""
+        for row in range(count):
+            terms, sums = f32(0), advance(scratch, TILE_LISTS + row * row_size)
+            for partition in range(partitions):
+                terms += work.terms[partition * RING + place + row]
+            scratch[SCORES + row] = terms
+            for at in range(0, sums_size, lanes):
+                summed = simd.splat(0, lanes)
+                for partition in range(partitions):
+                    theirs = (partition * RING + place + row) * sums_size + at
+                    prefetch(work.sums, theirs + tile * sums_size)
+                    summed += load(work.sums, theirs, lanes)
+                store(sums, at, summed)
+
+    def train_by_features(
+        weights: Weights,
+        step: StepParameters,
+        block: Block,
+        order: Pointer,
+        rows: int,
+        batch_rows: int,
+        gradients: Gradients,
+        work: Workspace,
+        first: int,
+        last: int,
+    ) -> int:
+        """Each turn's sums are used a turn later, by when the others have published theirs."""
+        partitions, batches, turn = gradients.partitions, -(-rows // batch_rows), 0
+        for batch in range(batches):
+            start, stop = rows * batch // batches, rows * (batch + 1) // batches
+            for low in range(start, stop + TURN_ROWS, TURN_ROWS):
+                for partition in range(first, last if low < stop else first):
+                    share, count = share_of(work, partition, partitions), min(TURN_ROWS, stop - low)
+                    place = turn % TURNS * TURN_ROWS
+                    publish_sums(
+                        weights, block, advance(order, low), count, rows - low, work, share, place
+                    )
+                    simd.publish(work.published, partition * APART, turn + 1)
+                if low > start:
+                    _wait(work.published, partitions, turn)
+                    place, count = (
+                        (turn - 1) % TURNS * TURN_ROWS,
+                        min(TURN_ROWS, stop - low + TURN_ROWS),
+                    )
+                    for partition in range(first, last):
+                        own = own_workspace(work, partition, scratch_floats, shared_floats)
+                        sums, share = (
+                            part_of(gradients, partition, stride),
+                            share_of(work, partition, partitions),
+                        )
+                        for done in range(0, count, tile):
+                            size, tile_order = (
+                                min(tile, count - done),
+                                advance(order, low - TURN_ROWS + done),
+                            )
+                            add_up(work, partitions, place + done, size, own.scratch)
+                            learn_tile(weights, step, block, tile_order, size, sums, own, share)
+                turn += low < stop
+            for partition in range(first, last):
+                own = own_workspace(work, partition, scratch_floats, shared_floats)
+                sums = alone(part_of(gradients, partition, stride))
+                count = step_own(weights, step, start, sums, 0, own, partition == 0)
+                clear_gathered(sums, own.gathered, count, stride)
+                for at in range(shared_floats):
+                    own.shared[at] = 0
+        for partition in range(max(first, 1), last):  # Each has added up the losses of all rows.
+            work.losses[partition * APART] = 0
+        return 0
+
+    return Kernel(train_by_features, (family, type(objective), optimizer, lasso))

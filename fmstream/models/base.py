@@ -47,6 +47,11 @@ class Family(ABC):
         return self.sums_size
 
     @property
+    def has_small_sums(self) -> bool:
+        """Whether partitions can exchange a row's sums for less than its features cost."""
+        return self.groups <= 4 and not (self.groups_by_field or self.hashes_pairs)
+
+    @property
     def shared_size(self) -> int:
         """Floats in the gradient of the weights outside the slots."""
         return 0

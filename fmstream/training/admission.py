@@ -163,7 +163,8 @@ def lay_out(
     rare_shares = (without_slot + now[old.rare_slots]) / np.maximum(totals, 1)
     for array in (now, counts):
         array[old.rare_slots] += np.maximum(without_slot, 0) + dropped_out
-    kept = kept[_highest_first(now[kept])]
+    # By powers of two, so that slots which share a cache line are mostly of one field.
+    kept = kept[_highest_first((now[kept].view(np.uint32) >> 23 << 23).view(np.float32))]
 
     if admission.remembers:
         waiting = is_new & (evidence < least)

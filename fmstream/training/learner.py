@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fmstream.kernels.blocks import HEADER, ID, Block
+from fmstream.kernels.batch_parts import Workspace, scratch_size, shared_size
+from fmstream.kernels.blocks import ENTRY, HEADER, ID, Block
 from fmstream.kernels.gradients import Gathered, Gradients
 from fmstream.kernels.optimizers import COUNT, HEAD
 from fmstream.kernels.runtime.memory import APART, aligned_zeros
-from fmstream.kernels.training import Workspace, scratch_size, shared_size, trainer
+from fmstream.kernels.training import RING, by_features, by_rows
 from fmstream.kernels.updates import StepParameters
 from fmstream.state.parameters import Parameters
 from fmstream.state.record import Hyperparameters
@@ -25,8 +26,10 @@ from fmstream.training.epoch import Epoch, Learned
 # Work is counted in updates of one feature's 16 factors.
 LEAST_PARTITION_WORK = 1200  # In a batch. Less would not pay for meeting the other partitions.
 MOST_BATCH_WORK = 400_000  # More would not stay in the cache.
+LISTED_FEATURES = 16  # A guess at those in a row's lists.
+COLD_COST = 4  # Of a feature that is not hot, against one that is.
 HOT_SAMPLE = 256  # Rows.
-HOT_BAR = 0.5  # A hot slot occurs so often in a batch, for each partition.
+HOT_BAR = 0.5  # A hot slot occurs so often in a batch, for each copy of its entry.
 STARVED = 0.7  # A partition that got less of a core than this held the others up.
 LONGEST_REST = 32  # Windows.
 
@@ -53,16 +56,24 @@ class Batching(NamedTuple):
         return Batching(rows, min(self.partitions, rows))
 
 
-def _hot_slots(block: Block, batching: Batching) -> int:
+def _hot_slots(block: Block, batch_rows: int, copies: int) -> int:
     """How many of the first slots occur so often that it pays to sum them as they come."""
     step = max(1, block.rows // HOT_SAMPLE)
     slots = np.append(block.records[::step, HEADER:], block.entries[::step, ID])
     # Level n holds the slots from APART << (n - 1) up to APART << n.
     occurrences = np.bincount(np.frexp(slots // APART)[1], minlength=1)
     lengths = APART << np.maximum(np.arange(len(occurrences)) - 1, 0)
-    in_batch = occurrences / lengths * batching.rows * step / max(block.rows, 1)
-    paying = np.flatnonzero(in_batch >= HOT_BAR * batching.partitions)
+    in_batch = occurrences / lengths * batch_rows * step / max(block.rows, 1)
+    paying = np.flatnonzero(in_batch >= HOT_BAR * copies)
     return APART << int(paying[-1]) if len(paying) else 0
+
+
+def _field_shares(block: Block, hot: int, partitions: int) -> NDArray[np.int64]:
+    """Where each partition's single-valued fields start, so that all have about equal work."""
+    slots = block.records[:: max(1, block.rows // HOT_SAMPLE), HEADER:]
+    costs = len(slots) + (COLD_COST - 1) * (slots >= hot).sum(axis=0)
+    middles = np.cumsum(costs) - costs / 2
+    return middles.searchsorted(np.linspace(0, costs.sum(), partitions + 1)).astype(np.int64)
 
 
 class Learner:
@@ -77,7 +88,10 @@ class Learner:
         spec, partitions = parameters.spec, batching.partitions
         self.parameters, self.hyperparameters = parameters, hyperparameters
         self.batching, self.peers = batching, peers
-        self._kernel = trainer(
+        # Each partition reads the sums of all the others, so it must have more features than that.
+        features = spec.schema.single_valued + LISTED_FEATURES * spec.family.sparse
+        self._by_features = spec.family.has_small_sums and 1 < partitions**2 <= features
+        self._kernel = (by_features if self._by_features else by_rows)(
             spec.family, spec.objective, hyperparameters.optimizer, hyperparameters.lasso
         )
         self._threads = min(threads, partitions)
@@ -94,11 +108,12 @@ class Learner:
 
     def _buffers(self, block: Block) -> tuple[Gradients, Workspace]:
         spec, (batch, partitions) = self.parameters.spec, self.batching
-        family, rows = spec.family, -(-batch // partitions)
+        family, copies = spec.family, 1 if self._by_features else partitions
+        rows = -(-batch // copies)
         cold = rows * int(family.steps_per_row(block.longest))
         if not family.hashes_pairs:  # One long row does not make all rows long.
             cold = min(cold, rows * (block.width - HEADER) + len(block.entries))
-        hot = _hot_slots(block, self.batching)
+        hot = _hot_slots(block, batch, copies)
         capacity = (hot + cold + APART) // APART * APART
         ends = self._each("ends", APART, np.int64)
         heads, factors = (
@@ -114,7 +129,8 @@ class Learner:
             hot,
             partitions,
         )
-        listed, room = partitions * capacity, spec.room_for_pairs(block) + APART
+        listed = copies * capacity
+        room = (spec.room_for_pairs(block) + ENTRY * block.longest) // APART * APART + 2 * APART
         gathered = Gathered(
             self._each("listed slots", listed, np.uint32),
             self._each("listed entries", listed, np.uint32),
@@ -129,6 +145,11 @@ class Learner:
             gathered_size=listed,
             published=aligned_zeros(partitions * APART, np.int64),
             losses=aligned_zeros(partitions * APART, np.float64),
+            bias=self.parameters.bias,
+            carried=self.parameters.buffers["carried"],
+            fields=_field_shares(block, hot, partitions),
+            sums=self._each("sums", RING * family.sums_size * self._by_features),
+            terms=self._each("terms", RING),
         )
 
     def _step_parameters(
@@ -170,13 +191,21 @@ class Learner:
         """Learn these rows of the block, which lie in this span of the epoch."""
         parameters, (batch, partitions) = self.parameters, self.batching
         gradients, work = self._buffers(block)
-        model = (parameters.weights, parameters.bias, parameters.buffers["carried"])
         step = self._step_parameters(epoch, span, len(order))
         threads = 1 if self._resting else self._threads
         bounds = [partitions * thread // threads for thread in range(threads + 1)]
         calls = [
             self._kernel.bind(
-                *model, step, block, order, len(order), batch, gradients, work, first, last
+                parameters.weights,
+                step,
+                block,
+                order,
+                len(order),
+                batch,
+                gradients,
+                work,
+                first,
+                last,
             )
             for first, last in itertools.pairwise(bounds)
         ]

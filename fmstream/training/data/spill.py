@@ -94,9 +94,7 @@ class Spill:
         if pages.read_pages(self._file.fileno(), offsets, chosen, len(chosen), packed, totals):
             raise DamagedError(f"The spill in {self.folder} is damaged. Run again.")
         records, entries = pooled(int(totals[0]), self._width), pooled(int(totals[1]), ENTRY)
-        columns = np.empty(self._page_words + self._width, np.uint32)
-        floats = (columns.view(np.float32), records.view(np.float32))
-        pages.unpack_pages(packed, len(chosen), ids, columns, *floats, self._width, entries)
+        pages.unpack_pages(packed, len(chosen), ids, records, self._width, entries)
         return Block.of(records, entries)
 
     def close(self) -> None:

@@ -84,8 +84,9 @@ def _whole_lines(floats: int) -> int:
 
 
 def scratch_size(family: "Family") -> int:
+    """The step has the end to itself, as the tiles rely on their padding staying zero."""
     rows = tile_rows(family) * (family.sums_size + family.gradients_size)
-    return _whole_lines(TILE_LISTS + max(rows, STEP_SCRATCH))
+    return _whole_lines(TILE_LISTS + rows) + STEP_SCRATCH
 
 
 def shared_size(family: "Family") -> int:
@@ -105,7 +106,7 @@ def batch_parts(
     gather = gatherer(family.stride)
     stride, lanes, factored = family.stride, max(family.stride, 1), family.stride > 0
     sums_size, row_size = family.sums_size, family.sums_size + family.gradients_size
-    shared_floats = shared_size(family)
+    shared_floats, step_scratch = shared_size(family), scratch_size(family) - STEP_SCRATCH
     valued, per_group = family.sparse, f32(1 / family.groups)
 
     @inline
@@ -226,9 +227,8 @@ def batch_parts(
     ) -> int:
         """Take the batch's step for this owner's slots, and return how many they are."""
         count = gather(gradients, owner, work.gathered)
-        step_slots(
-            weights, work.carried, step, position, gradients, work.gathered, count, work.scratch
-        )
+        scratch = advance(work.scratch, step_scratch)
+        step_slots(weights, work.carried, step, position, gradients, work.gathered, count, scratch)
         if owns_bias:
             step_outside_slots(weights, step, position, gradients.partitions, work)
         return count

@@ -180,7 +180,7 @@ class Settings(Reading):
     holdout: float | None = option(
         None,
         "SHARE",
-        "Rows to validate on. Default: 0.1, or 0.25 of small data; at most 200,000 rows.",
+        "Rows to validate on. Default: 0.1, or 0.25 of small data; at most 100,000 rows.",
         0,
         0.9,
     )

@@ -33,6 +33,7 @@ def test_the_command_reference_is_current():
 
 def test_links_and_flags_exist():
     reference = (ROOT / "docs/cli.md").read_text() + "--help --work --repeats --no-peers"
+    reference += " --against-checkout"
     for page in PAGES:
         text = page.read_text()
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):

@@ -3,8 +3,8 @@
 "The real sets" are those of docs/quality.md, and "the click log" that of docs/benchmarks.md.
 """
 
-# Validation. 200,000 rows tell two epochs apart, and more would only be kept from training.
-HOLDOUT_SHARE, MOST_HELD, FEWEST_HELD = 0.1, 200_000, 30
+# Validation. 100,000 rows tell two epochs apart, and more would only be kept from training.
+HOLDOUT_SHARE, MOST_HELD, FEWEST_HELD = 0.1, 100_000, 30
 # Small data needs more rows to judge by, and gets them back by training again on all.
 REFIT_SHARE = 0.25
 REFIT_WORK = 2e7  # An epoch of this much work takes about a tenth of a second.
@@ -24,6 +24,9 @@ UNSTEADY = 3.0  # Times a constant's training loss: too near to divergence for t
 # The search. Work is counted in updates of one feature's 16 factors, of which a row costs 5 more.
 SAMPLE_WORK, SEARCH_WORK, ROW_WORK = 16e6, 1.4e9, 5  # The search then takes some seconds at most.
 MOST_TRIALS = 48
+# From this share of the rows on, a sample's `rare_l2` is kept. The click log's, from a sixth of its
+# rows, was four times too strong.
+WHOLE_SAMPLE = 0.5
 FIRST_STRIDE, STRIDES = 3.0, (4.0, 2.0)
 # A move must gain this share of the loss and this many standard errors, or it fits noise.
 LEAST_MOVE_GAIN, LEAST_MOVE_ERRORS = 1e-4, 1.0
@@ -35,16 +38,18 @@ FARTHEST_RATE, FARTHEST_PENALTY = 8, 300
 # A second role for a column must win clearly, since every row then pays for it.
 ROLE_EPOCHS, LEAST_ROLE_GAIN, LEAST_ROLE_ERRORS = 8, 1e-3, 3.0
 
-# Batches. A step for each thousandth of an epoch cost the real sets nothing, and on the click log
-# nor did 2,048 rows.
-BATCHES_IN_EPOCH, FEWEST_BATCH_ROWS, MOST_BATCH_ROWS = 500, 16, 8192
-# The least inertia, as a share of a batch's bound on the curvature. Half of it cannot diverge. The
-# bound for factors adds up all their directions, and so is far from tight.
-DAMPING, FACTOR_DAMPING = 1.2, 2.0
+# Batches. 500 steps in an epoch cost the real sets nothing. On the click log nor did batches of
+# 4,000 rows, but 8,000 cost 1%.
+BATCHES_IN_EPOCH, FEWEST_BATCH_ROWS, MOST_BATCH_ROWS = 500, 16, 4096
+# The least inertia, as a multiple of a batch's bound on the curvature. Above a half the linear
+# weights cannot diverge. Factors move each other's curvature, and did best on the click log at 4.
+DAMPING, FACTOR_DAMPING = 0.8, 4.0
 
 # Ids. Without a search, small data keeps them all, as its rare ids may carry the signal.
-FEW_IDS, LARGE_MIN_COUNT, MOST_MIN_COUNT = 200_000, 4, 64
-ONE_OFF_DROPOUT = 8  # One in so many trains the rare slot, which leaves the real sets unharmed.
+FEW_IDS, LARGE_MIN_COUNT, MOST_MIN_COUNT = 200_000, 10, 64
+# One in so many of the ids that occur once trains the rare slot. With fewer that slot is noisy, and
+# every new id scores with it.
+ONE_OFF_DROPOUT = 2
 # An id that was seen once leaves a store after 20 days without it, and one seen 100 times after 86.
 ID_HALF_LIFE, STALE_COUNT = 10.0, 0.25
 LONGEST_PAUSE = 21  # Days by which one gap between partitions can age an id.

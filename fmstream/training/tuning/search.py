@@ -68,6 +68,14 @@ def _penalised(
     )
 
 
+def _for_all_rows(found: Hyperparameters, start: Hyperparameters, share: float) -> Hyperparameters:
+    """A sample has less evidence for each id, and so asks for more `rare_l2` than all rows do."""
+    if found.rare_l2 <= start.rare_l2 or share >= heuristics.WHOLE_SAMPLE:
+        return found
+    rare_l2 = start.rare_l2 * (found.rare_l2 / start.rare_l2) ** (share / heuristics.WHOLE_SAMPLE)
+    return dataclasses.replace(found, rare_l2=float(f"{rare_l2:.3g}"))
+
+
 def search(
     tuning_set: TuningSet,
     start: Hyperparameters,
@@ -132,4 +140,4 @@ def search(
                     pass
                 # The others' best values may have moved with this one.
                 waiting += [other for other in moves if other != move and other not in waiting]
-    return Found(best, len(tried))
+    return Found(_for_all_rows(best, start, tuning_set.train.rows / stats.rows), len(tried))

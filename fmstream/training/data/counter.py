@@ -33,7 +33,8 @@ ENTRY_SIZE, FIRST_BITS = 16, 8
 SMALL_BITS = 16  # A table up to this size stays a quarter full, as it costs little and is quicker.
 FREE_TABLES = 160 << 20  # Bytes that tables may take even if their ids do not recur.
 FREE_NUMBERS = 3 << 20  # Given out at first sight,
-FEW_NUMBERS = 1 << 14  # as are so many in each field.
+FEW_NUMBERS = 1 << 14  # as are so many in each field,
+FEW_SHARE = 1 / 16  # unless all fields together would take more than this share of the numbers.
 # Shares of --memory: tables take a third, and a number 24 bytes of a quarter while training lasts.
 TABLES_SHARE, NUMBERS_PER_BYTE = 1 / 3, 1 / 96
 FEWEST_BYTES = 32 << 20
@@ -64,6 +65,7 @@ class IdCounter:
         self._free_numbers = (
             self._most_numbers / 2 if keeps_one_offs else min(FREE_NUMBERS, self._most_numbers / 4)
         )
+        self._few_numbers = min(FEW_NUMBERS, self._most_numbers * FEW_SHARE / fields)
         self._free_bytes = (
             self._most_bytes if keeps_one_offs else min(FREE_TABLES, self._most_bytes / 2)
         )
@@ -79,7 +81,7 @@ class IdCounter:
 
     def _numbered_from(self, field: int) -> int:
         """The count that earns a number. It doubles whenever the numbers that are left halve."""
-        if self._numbers < self._free_numbers or self.numbered[field] < FEW_NUMBERS:
+        if self._numbers < self._free_numbers or self.numbered[field] < self._few_numbers:
             return 1
         left = max(self._most_numbers - self._numbers, 1)
         return 2 * int(max(self._most_numbers / left, 1))

@@ -11,11 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import many_ids
-from harness import HEADLINE, LABEL, Bench, Timing, print_table, timed
+from harness import FIXED, HEADLINE, LABEL, Bench, Timing, print_table, timed
 
 ROOT = Path(__file__).resolve().parents[2]
 MORE_EPOCHS = 2
-MODELS = {"FM": "fm", "FFM": "ffm --rank 4", "FwFM": "fwfm"}
+MODELS = {
+    "FM": "fm",
+    "FM at 20 bits": "fm --bits 20",
+    "FFM at 20 bits": "ffm --rank 4 --bits 20",
+    "FwFM at 20 bits": "fwfm --bits 20",
+}
 
 
 def _size(folder: Path) -> int:
@@ -54,7 +59,7 @@ class Checkout:
 
 
 def compare(bench: Bench, earlier: Path) -> None:
-    """The defaults, an epoch of each family at the headline settings, and the spill."""
+    """The defaults, an epoch of each family, and the spill."""
     sides = Checkout(bench, "this", ROOT), Checkout(bench, "earlier", earlier)
 
     def medians(data: Path, *flags: Any) -> list[Timing]:
@@ -69,7 +74,7 @@ def compare(bench: Bench, earlier: Path) -> None:
         yield f"{title}, test log loss", *(f"{side.test_loss(test):.5f}" for side in sides)
 
     def epoch(model: str) -> list[float]:
-        flags = [*HEADLINE, "--model", *model.split(), "--epochs"]
+        flags = [*FIXED, "--threads", 2, "--model", *model.split(), "--epochs"]
         for side in sides:
             side.train(bench.test, *flags, 1)  # Compiles.
         short, long = (

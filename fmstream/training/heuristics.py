@@ -24,8 +24,8 @@ UNSTEADY = 3.0  # Times a constant's training loss: too near to divergence for t
 # The search. Work is counted in updates of one feature's 16 factors, of which a row costs 5 more.
 SAMPLE_WORK, SEARCH_WORK, ROW_WORK = 16e6, 1.4e9, 5  # The search then takes some seconds at most.
 MOST_TRIALS = 48
-# From this share of the rows on, a sample's `rare_l2` is kept. The click log's, from a sixth of its
-# rows, was four times too strong.
+# From this share of the rows on, a sample's penalties are kept. A sixth of the click log's rows
+# chose one four times too strong, which cost 0.2%.
 WHOLE_SAMPLE = 0.5
 FIRST_STRIDE, STRIDES = 3.0, (4.0, 2.0)
 # A move must gain this share of the loss and this many standard errors, or it fits noise.
@@ -34,6 +34,9 @@ FREE_EPOCHS, EPOCH_PENALTY = 16, 0.004  # Past so many epochs, each doubling mus
 # How far a value may move from its default. Where a strong penalty has silenced the factors
 # their rate makes no difference, and must not drift to where another run would diverge.
 FARTHEST_RATE, FARTHEST_PENALTY = 8, 300
+# Stopping early makes up for a high rate or a weak penalty on a store's first night, and on none
+# after it. With a 300th of the penalty, a store was 1.7% behind a fresh model by day 40.
+BOLDEST_IN_STORE = 2
 
 # A second role for a column must win clearly, since every row then pays for it.
 ROLE_EPOCHS, LEAST_ROLE_GAIN, LEAST_ROLE_ERRORS = 8, 1e-3, 3.0
@@ -46,7 +49,7 @@ BATCHES_IN_EPOCH, FEWEST_BATCH_ROWS, MOST_BATCH_ROWS = 500, 16, 4096
 DAMPING, FACTOR_DAMPING = 0.8, 4.0
 
 # Ids. Without a search, small data keeps them all, as its rare ids may carry the signal.
-FEW_IDS, LARGE_MIN_COUNT, MOST_MIN_COUNT = 200_000, 10, 64
+FEW_IDS, LARGE_MIN_COUNT, MOST_MIN_COUNT = 200_000, 5, 64
 # One in so many of the ids that occur once trains the rare slot. With fewer that slot is noisy, and
 # every new id scores with it.
 ONE_OFF_DROPOUT = 2

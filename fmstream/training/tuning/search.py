@@ -2,7 +2,7 @@
 
 A compass search on a logarithmic scale. It is bounded by counted work, never by the clock, so
 it repeats exactly on any machine and thread count. The penalties fall with a feature's count
-and the rates with its gradients, so what wins on a sample carries over to all the rows.
+and the rates with its gradients, so what wins on a sample mostly carries over to all the rows.
 """
 
 import dataclasses
@@ -10,7 +10,7 @@ import functools
 import math
 from typing import NamedTuple
 
-from fmstream.config import Settings
+from fmstream.config import Settings, UpdateSettings
 from fmstream.parallel import in_order
 from fmstream.progress import Progress
 from fmstream.state.record import Hyperparameters
@@ -69,11 +69,15 @@ def _penalised(
 
 
 def _for_all_rows(found: Hyperparameters, start: Hyperparameters, share: float) -> Hyperparameters:
-    """A sample has less evidence for each id, and so asks for more `rare_l2` than all rows do."""
-    if found.rare_l2 <= start.rare_l2 or share >= heuristics.WHOLE_SAMPLE:
+    """A sample has less evidence for each id, and so asks for stronger penalties than all rows."""
+    if share >= heuristics.WHOLE_SAMPLE:
         return found
-    rare_l2 = start.rare_l2 * (found.rare_l2 / start.rare_l2) ** (share / heuristics.WHOLE_SAMPLE)
-    return dataclasses.replace(found, rare_l2=float(f"{rare_l2:.3g}"))
+    weaker = {}
+    for name in ("l2", "linear_l2", "rare_l2"):
+        chosen, default = getattr(found, name), getattr(start, name)
+        if chosen > default:
+            weaker[name] = float(f"{default * (chosen / default) ** share:.3g}")
+    return dataclasses.replace(found, **weaker)  # type: ignore[arg-type]
 
 
 def search(
@@ -105,8 +109,13 @@ def search(
         changes = {}
         for name in names:
             default = getattr(start, name)
-            reach = heuristics.FARTHEST_RATE if "rate" in name else heuristics.FARTHEST_PENALTY
-            value = min(max(getattr(best, name) * factor, default / reach), default * reach)
+            is_rate = "rate" in name
+            reach = heuristics.FARTHEST_RATE if is_rate else heuristics.FARTHEST_PENALTY
+            lowest, highest = default / reach, default * reach
+            if isinstance(settings, UpdateSettings):
+                bold = heuristics.BOLDEST_IN_STORE
+                lowest, highest = (lowest, default * bold) if is_rate else (default / bold, highest)
+            value = min(max(getattr(best, name) * factor, lowest), highest)
             changes[name] = float(f"{value:.3g}")
         return dataclasses.replace(best, **changes)  # type: ignore[arg-type]
 

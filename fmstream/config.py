@@ -19,6 +19,7 @@ from fmstream.errors import UsageError, nearest, require_extra
 ModelName = Literal["fm", "linear", "poly2", "fwfm", "ffm"]
 LossName = Literal["logistic", "squared", "poisson"]
 OptimizerName = Literal["adagrad", "sgd", "ftrl"]
+FormatName = Literal["parquet", "csv", "jsonl", "libsvm", "libffm", "vw", "delta"]
 Names = tuple[str, ...]
 
 # What a later run keeps unless it is told otherwise, besides what the model itself shows.
@@ -26,7 +27,7 @@ Names = tuple[str, ...]
 KEPT = {
     # By every run that goes on from the model.
     "model": (
-        *("ignore", "categorical", "binned", "numeric", "timestamps", "tags", "sparse"),
+        *("ignore", "categorical", "binned", "numeric", "timestamps", "tags", "text", "sparse"),
         *(
             "cross",
             "group",
@@ -71,6 +72,7 @@ def option(
 class Reading:
     """How files are read, and on how many cores. Every command that takes DATA has these."""
 
+    format: FormatName | None = option(None, "", "The files' format. Default: told by content.")
     separator: str | None = option(None, "CHAR", "Cell separator, or 'tab'. Default: detected.")
     encoding: str = option("utf-8", "NAME", "Encoding of text files.")
     no_header: bool = option(False, "", "Text files have no header: columns are c0, c1, ...")
@@ -155,6 +157,7 @@ class Settings(Reading):
     numeric: Names = option((), "COLS", "Numbers to use as values, standardised.")
     timestamps: Names = option((), "COLS", "Times to use as hour and weekday.")
     tags: Names = option((), "COLS", "Lists, or tags joined in one cell.")
+    text: Names = option((), "COLS", "Free text, as case-folded words.")
     sparse: Names = option((), "COLS", "Maps or vectors, or two lists as INDICES:VALUES.")
     cross: Names = option((), "A:B", "Add the hashed cross of these columns.")
     group: Names = option((), "NAME=COLS", "Name a group of columns. Only groups then interact.")

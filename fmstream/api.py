@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -20,6 +20,7 @@ from fmstream.features.encoder import Audit
 from fmstream.files import local_path, replacing, write_text
 from fmstream.progress import Progress
 from fmstream.scoring import batch as batch_scoring
+from fmstream.scoring.drift import Watch
 from fmstream.scoring.online import Online
 from fmstream.scoring.output import check_suffix, write_predictions
 from fmstream.sources.batch import key_of
@@ -94,26 +95,36 @@ class Model:
         return open_data(data, batch_scoring.request_of(self._saved.spec.schema, reading))
 
     def _batches(
-        self, dataset: Dataset, keep: Sequence[str], progress: Progress
+        self, dataset: Dataset, keep: Sequence[str], watch: Watch, progress: Progress
     ) -> Iterator[pa.RecordBatch]:
         reading = dataset.request.reading
         audit = Audit(reading.skip_bad_rows)
         if reading.on_cluster:
             from fmstream.distributed import scoring
 
-            batches = scoring.predict_batches(self._saved, dataset, keep, audit)
+            batches = scoring.predict_batches(self._saved, dataset, keep, audit, watch)
         else:
-            batches = batch_scoring.predict_batches(self._saved.scorer, dataset, keep, audit)
+            batches = batch_scoring.predict_batches(self._saved.scorer, dataset, keep, audit, watch)
+        # One batch behind, so that a small input that is refused prints no prediction.
+        waiting: list[pa.RecordBatch] = []
         with progress.phase("predicting", dataset.estimated_rows):
             for batch in batches:
                 progress.advance(batch.num_rows)
-                yield batch
+                yield from waiting
+                waiting = [batch]
         audit.report()
+        watch.conclude()
+        yield from waiting
 
-    def predict(self, data: Data, **reading: Any) -> NDArray[np.float64]:
-        """One prediction for each row, in order. A bad row that is passed over gives NaN."""
+    def predict(
+        self, data: Data, *, new_values: Sequence[str] = (), **reading: Any
+    ) -> NDArray[np.float64]:
+        """One prediction for each row, in order. A bad row that is passed over gives NaN.
+
+        `new_values` are the columns that are meant to hold none of the values that training saw.
+        """
         with self._open(data, Reading.of(**reading)) as dataset:
-            batches = self._batches(dataset, (), Progress())
+            batches = self._batches(dataset, (), Watch(self._saved, new_values), Progress())
             parts = [batch["prediction"].to_numpy(zero_copy_only=False) for batch in batches]
         return np.concatenate(parts) if parts else np.empty(0)
 
@@ -123,9 +134,16 @@ class Model:
         out: Location | None,
         keep: Sequence[str] = (),
         progress: Progress | None = None,
+        *,
+        new_values: Sequence[str] = (),
+        on_drift: Callable[[Report], object] | None = None,
         **reading: Any,
     ) -> int:
-        """Stream predictions to a Parquet or CSV file, or to standard output. Returns the rows."""
+        """Stream predictions to a Parquet or CSV file, or to standard output. Returns the rows.
+
+        `on_drift` is given each way in which the data differs from the training data.
+        """
+        watch = Watch(self._saved, new_values, on_drift)
         name = "" if out is None else name_of(out)
         check_suffix(name)
         columns = ["prediction", *map(key_of, keep)]
@@ -134,22 +152,28 @@ class Model:
         with contextlib.ExitStack() as stack:
             path = None if out is None else stack.enter_context(self._destination(out, data))
             dataset = stack.enter_context(self._open(data, Reading.of(**reading)))
-            batches = self._batches(dataset, keep, progress or Progress())
+            batches = self._batches(dataset, keep, watch, progress or Progress())
             return write_predictions(batches, path, name, dataset.first.name)
 
     def _evaluation(
-        self, dataset: Dataset, by: str | None, target: dict[str, Any], progress: Progress
+        self,
+        dataset: Dataset,
+        by: str | None,
+        target: dict[str, Any],
+        progress: Progress,
+        watch: Watch | None = None,
     ) -> batch_scoring.Evaluation:
+        watch = watch or Watch(self._saved)
         reading, schema = dataset.request.reading, self._saved.spec.schema.with_target(**target)
         audit = Audit(reading.skip_bad_rows)
         with progress.phase("evaluating", dataset.estimated_rows):
             if reading.on_cluster:
                 from fmstream.distributed import scoring
 
-                found = scoring.evaluate(self._saved, schema, dataset, by, audit)
+                found = scoring.evaluate(self._saved, schema, dataset, by, audit, watch)
             else:
                 found = batch_scoring.evaluate(
-                    self._saved.scorer, schema, dataset, by, audit, progress
+                    self._saved.scorer, schema, dataset, by, audit, watch, progress
                 )
         audit.report()
         if not found.overall.rows:
@@ -163,6 +187,8 @@ class Model:
         label: str | None = None,
         positive: str | None = None,
         progress: Progress | None = None,
+        *,
+        new_values: Sequence[str] = (),
         **reading: Any,
     ) -> Report:
         """Metrics, and with `by` those of each segment. `label` and `positive` say how this data
@@ -172,8 +198,11 @@ class Model:
             target["label"] = label
         if positive:
             target |= {"positive": positive, "negative": None}
+        watch = Watch(self._saved, new_values)
         with self._open(data, Reading.of(**reading)) as dataset:
-            return self._evaluation(dataset, by, target, progress or Progress()).summary()
+            found = self._evaluation(dataset, by, target, progress or Progress(), watch)
+        drift = watch.conclude()
+        return found.summary() | ({"drift": drift} if drift else {})
 
     def explain(self, data: Data, row: int | None = None, **reading: Any) -> Report:
         """Which columns and pairs matter; or the contributions to one row, counted from 0.

@@ -109,7 +109,9 @@ class _Estimator(BaseEstimator):
 
     def _predictions(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
-        return self.model_.predict(self._table(X, reset=False), threads=self.threads)
+        # A fold may hold only new groups, and scikit-learn has no way to say that this is meant.
+        table, columns = self._table(X, reset=False), self.model_.columns
+        return self.model_.predict(table, new_values=columns, threads=self.threads)
 
 
 class FMClassifier(ClassifierMixin, _Estimator):

@@ -33,6 +33,10 @@ ModelPath = Annotated[
 ]
 StorePath = Annotated[str, typer.Argument(metavar="STORE", help="The folder that update keeps.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="TOML settings. Flags win.")]
+NewValues = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLS", help="Columns that are meant to hold only new values."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
@@ -118,6 +122,7 @@ def predict(
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COLS", help="Columns to carry through.")
     ] = None,
+    new_values: NewValues = None,
     as_json: Json = False,
     **reading: Any,
 ) -> None:
@@ -125,11 +130,20 @@ def predict(
     if as_json and not out:
         raise UsageError("--json needs --out: without it, the predictions go to standard output.")
     console = Console(bars=bool(out) or not sys.stdout.isatty())
+    drift: list[dict[str, Any]] = []
     with writing_output():
-        rows = fmstream.load(model).predict_to(data, out, split_names(keep), console, **reading)
+        rows = fmstream.load(model).predict_to(
+            data,
+            out,
+            split_names(keep),
+            console,
+            new_values=split_names(new_values),
+            on_drift=drift.append,
+            **reading,
+        )
     if out:
         _show(
-            {"rows": rows, "out": out},
+            {"rows": rows, "out": out} | ({"drift": drift} if drift else {}),
             as_json,
             "Wrote {rows:,} predictions to {out}".format_map,
         )
@@ -149,11 +163,14 @@ def evaluate(
     positive: Annotated[
         str | None, typer.Option(metavar="VALUE", help="If it is spelled otherwise here.")
     ] = None,
+    new_values: NewValues = None,
     as_json: Json = False,
     **reading: Any,
 ) -> None:
     """Measure a model on labelled data."""
-    report = fmstream.load(model).evaluate(data, by, label, positive, Console(), **reading)
+    report = fmstream.load(model).evaluate(
+        data, by, label, positive, Console(), new_values=split_names(new_values), **reading
+    )
     _show(report, as_json, views.evaluation)
 
 

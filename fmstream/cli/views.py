@@ -124,7 +124,7 @@ def training(report: Report) -> str:
 
 
 def evaluation(report: Report) -> str:
-    overall = {key: value for key, value in report.items() if key != "segments"}
+    overall = {key: value for key, value in report.items() if key not in ("segments", "drift")}
     if "segments" not in report:
         return pairs(overall)
     rows = [{"segment": "(all)", **overall}, *report["segments"]]

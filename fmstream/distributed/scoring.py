@@ -16,6 +16,7 @@ from fmstream.features.encoder import Audit
 from fmstream.features.schema import Schema
 from fmstream.progress import Progress
 from fmstream.scoring import batch as batch_scoring
+from fmstream.scoring.drift import Tally, Watch
 from fmstream.sources.dataset import Dataset, packed
 from fmstream.state.saved import SavedModel
 
@@ -44,37 +45,41 @@ def _futures(
 
 
 def _predicted(keep: Sequence[str], part: Dataset, model: SavedModel) -> Spool:
-    """The batches, and last their audit."""
-    audit = Audit(part.request.reading.skip_bad_rows)
-    batches = batch_scoring.predict_batches(model.scorer, part, keep, audit)
-    return Spool(itertools.chain(batches, [audit]))
+    """The batches, and last their audit and tally."""
+    audit, watch = Audit(part.request.reading.skip_bad_rows), Watch(model)
+    batches = batch_scoring.predict_batches(model.scorer, part, keep, audit, watch)
+    return Spool(itertools.chain(batches, [audit, watch.tally]))
 
 
 def predict_batches(
-    model: SavedModel, dataset: Dataset, keep: Sequence[str], audit: Audit
+    model: SavedModel, dataset: Dataset, keep: Sequence[str], audit: Audit, watch: Watch
 ) -> Iterator[pa.RecordBatch]:
     with connected(dataset.request.reading) as client, cluster_errors():
         for future in _futures(client, functools.partial(_predicted, keep), model, dataset):
             for item in unspooled(client, future):
                 if isinstance(item, Audit):
                     audit.merge(item)
+                elif isinstance(item, Tally):
+                    watch.tally.merge(item)
                 else:
                     yield item
 
 
 def _evaluated(
     schema: Schema, by: str | None, part: Dataset, model: SavedModel
-) -> tuple[batch_scoring.Evaluation, Audit]:
-    audit = Audit(part.request.reading.skip_bad_rows)
-    return batch_scoring.evaluate(model.scorer, schema, part, by, audit, Progress()), audit
+) -> tuple[batch_scoring.Evaluation, Audit, Tally]:
+    audit, watch = Audit(part.request.reading.skip_bad_rows), Watch(model)
+    evaluation = batch_scoring.evaluate(model.scorer, schema, part, by, audit, watch, Progress())
+    return evaluation, audit, watch.tally
 
 
 def evaluate(
-    model: SavedModel, schema: Schema, dataset: Dataset, by: str | None, audit: Audit
+    model: SavedModel, schema: Schema, dataset: Dataset, by: str | None, audit: Audit, watch: Watch
 ) -> batch_scoring.Evaluation:
     def audited(future: Any) -> batch_scoring.Evaluation:
         evaluation: batch_scoring.Evaluation
-        evaluation, theirs = future.result()
+        evaluation, theirs, tally = future.result()
+        watch.tally.merge(tally)
         audit.merge(theirs)
         return evaluation
 

@@ -20,6 +20,7 @@ from fmstream.training.hyperparameters import (
 from fmstream.training.preparation import (
     make_tuning_set,
     outline_for,
+    require_both_classes,
     scanned,
     tuned,
 )
@@ -43,6 +44,7 @@ def bootstrap(
     spec = outline_for(dataset, settings, progress)
     with contextlib.closing(engines(dataset, None, spec, settings, scratch)) as engine:
         stats = scanned(engine, dataset, progress)
+        require_both_classes(spec, stats)
         ids = engine.id_counts()
         spec = completed(spec, stats, ids.distinct, settings)
         hyperparameters, _ = tuned(

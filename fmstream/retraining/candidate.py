@@ -19,7 +19,7 @@ from fmstream.retraining.partitions import marks_of, padded
 from fmstream.retraining.store import Entry, Quarantine, Store
 from fmstream.sources.dataset import Dataset, Piece
 from fmstream.state.parameters import Parameters
-from fmstream.state.record import Hyperparameters, TableNotes
+from fmstream.state.record import ColumnProfile, Hyperparameters, TableNotes
 from fmstream.training import heuristics
 from fmstream.training.admission import Admission, Layout, lay_out
 from fmstream.training.checkpoints import CHECKPOINT_FILE, Checkpointer, Fingerprint
@@ -30,6 +30,7 @@ from fmstream.training.engines import Engines
 from fmstream.training.first_weights import continued_parameters
 from fmstream.training.learner import Batching
 from fmstream.training.preparation import holdout_cutoff, scanned
+from fmstream.training.profiling import column_profiles
 from fmstream.training.sizing import table_notes
 from fmstream.training.trainer import Hooks, Position, Schedule, Trainer
 
@@ -64,6 +65,7 @@ class Journal:
     batching: Batching = field(default_factory=Batching)
     table: TableNotes | None = None  # As the last partition left it.
     has_new_weights: bool = False  # Their unit is then taken from the next partition.
+    profile: list[ColumnProfile] = field(default_factory=list)
 
 
 @dataclass
@@ -248,13 +250,13 @@ class Candidate(Hooks):
         period = entries[-1].period if entries else None
         return period is not None and period[0] // 86400 < day
 
-    def _begin(self, number: int, task: Task, ids: IdCounts, batching: Batching) -> None:
+    def _begin(self, number: int, task: Task, ids: IdCounts, rows: int, batching: Batching) -> None:
         """Learn the rows that the last gate used, and move the clock to this partition."""
         journal, period = self.journal, task.partition.period
         if self.held:
-            rows = self.held.rows
-            self._make_slots(rows.id_counts())
-            schedule = self._schedule(rows.rows, rows.features_per_row, self.held.negatives_kept)
+            held = self.held.rows
+            self._make_slots(held.id_counts())
+            schedule = self._schedule(held.rows, held.features_per_row, self.held.negatives_kept)
             Trainer(MemoryEngine(self.held.rows), schedule, lambda: self.parameters).run()
         # Without dates in the paths, each run that learns something counts as a day.
         day = int(period[0] // 86400) if period else (journal.day or 0) + (journal.task < 0)
@@ -266,6 +268,8 @@ class Candidate(Hooks):
             ageing.fade(self.parameters, 1, self.settings.half_life)
         journal.day = max(day, journal.day or 0)
         journal.task, journal.position = number, Position()
+        schema, known = self.parameters.spec.schema, self.parameters.vocabulary
+        journal.profile = column_profiles(schema, ids, rows, journal.profile, known)
         layout = self._make_slots(ids.without_held())
         journal.table = table_notes(
             self.parameters.spec, layout.vocabulary, ids.distinct, layout.rare_shares
@@ -278,7 +282,8 @@ class Candidate(Hooks):
         held = 0 if cutoff is None else engine.hold_out(cutoff)
         ids, features = engine.id_counts(), stats.features_per_row(spec.schema)
         if journal.task != number:
-            self._begin(number, task, ids, Batching.of(spec, stats.rows, features, engine.threads))
+            batching = Batching.of(spec, stats.rows, features, engine.threads)
+            self._begin(number, task, ids, stats.rows, batching)
         if journal.has_new_weights:
             journal.hyperparameters = dataclasses.replace(
                 journal.hyperparameters, mean_weight=stats.mean_weight

@@ -240,6 +240,7 @@ def _run(
             parameters, held = _going_on(store, parent)
             journal = Journal(parent.hyperparameters(), parent.model.training.day, trained=True)
             journal.has_new_weights = parent.has_new_weights
+            journal.profile = parent.model.training.profile
         else:
             parameters, first = bootstrap(tasks, dataset, engines, settings, scratch, progress)
             journal = Journal(first, None, trained=False)

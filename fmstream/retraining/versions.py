@@ -66,6 +66,7 @@ def write(candidate: Candidate, parent: SavedModel | None) -> dict[str, Any]:
         curve=metrics.curve(),
         settings=candidate.settings.kept_by("model"),
         day=journal.day,
+        profile=journal.profile,
     )
     parameters.save(store.model_path(version), {"training": training})
     published = Version(version, time.time(), has_held_rows=held is not None)

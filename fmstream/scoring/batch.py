@@ -13,6 +13,7 @@ from fmstream.features.cells import as_text, raw_values
 from fmstream.features.encoder import Audit, Encoded, encode_all
 from fmstream.features.schema import Schema
 from fmstream.progress import Progress
+from fmstream.scoring.drift import Tally, Watch
 from fmstream.scoring.metrics import Metrics, Scored
 from fmstream.sources.batch import Request, key_of
 from fmstream.sources.dataset import Dataset
@@ -34,20 +35,24 @@ def as_read(schema: Schema, dataset: Dataset) -> Schema:
 
 
 def predict_batches(
-    scorer: Scorer, dataset: Dataset, keep: Sequence[str], audit: Audit
+    scorer: Scorer, dataset: Dataset, keep: Sequence[str], audit: Audit, watch: Watch
 ) -> Iterator[pa.RecordBatch]:
     """The kept columns and `prediction`, which is null for a bad row that is passed over."""
 
-    def predict(encoded: Encoded) -> pa.RecordBatch:
-        predictions = scorer.link(scorer.scores(scorer.block_of(encoded.hashed)))
+    def predict(encoded: Encoded) -> tuple[pa.RecordBatch, Tally]:
+        block = scorer.block_of(encoded.hashed)
+        predictions = scorer.link(scorer.scores(block))
         valid = np.packbits(~encoded.findings.bad, bitorder="little")
         buffers = [pa.py_buffer(valid), pa.py_buffer(predictions)]
         column = pa.Array.from_buffers(pa.float64(), len(predictions), buffers)
         kept = [encoded.batch.columns[key_of(name)] for name in keep]
-        return pa.RecordBatch.from_arrays([*kept, column], [*keep, "prediction"])
+        batch = pa.RecordBatch.from_arrays([*kept, column], [*keep, "prediction"])
+        return batch, watch.look(encoded, block)
 
     schema = as_read(scorer.spec.schema, dataset)
-    return encode_all(dataset, schema, False, audit, predict, tuple(keep))
+    for batch, tally in encode_all(dataset, schema, False, audit, predict, tuple(keep)):
+        watch.tally.merge(tally)
+        yield batch
 
 
 class Evaluation(NamedTuple):
@@ -74,20 +79,24 @@ def evaluate(
     dataset: Dataset,
     by: str | None,
     audit: Audit,
+    watch: Watch,
     progress: Progress,
 ) -> Evaluation:
-    def score(encoded: Encoded) -> tuple[Scored, dict[str, np.ndarray]]:
+    def score(encoded: Encoded) -> tuple[Scored, dict[str, np.ndarray], Tally]:
         block = scorer.block_of(encoded.hashed)
         scored = Scored.of(block, scorer.scores(block))
         good = np.flatnonzero(~encoded.findings.bad)
         if len(good) < block.rows:
             scored = Scored(*(values[good] for values in scored))
-        return scored, _segments(encoded.batch.take(good).columns[key_of(by)], by) if by else {}
+        members = _segments(encoded.batch.take(good).columns[key_of(by)], by) if by else {}
+        return scored, members, watch.look(encoded, block)
 
     objective = scorer.spec.objective
     overall, segments = evaluation = Evaluation(Metrics(objective), {})
     extra = (by,) if by else ()
-    for scored, members in encode_all(dataset, as_read(schema, dataset), True, audit, score, extra):
+    schema = as_read(schema, dataset)
+    for scored, members, tally in encode_all(dataset, schema, True, audit, score, extra):
+        watch.tally.merge(tally)
         overall.add(scored)
         _check_count(len(segments.keys() | members.keys()), str(by))
         for name, rows in members.items():

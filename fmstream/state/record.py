@@ -1,12 +1,15 @@
 """How a model was trained, as its file records it. Equal runs give equal records."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from fmstream.config import OptimizerName
 from fmstream.kernels.optimizers import OPTIMIZERS
+
+TAIL = 0.05  # Of a binned column's values, on either side of its usual range.
+Code = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,20 @@ class TableNotes(msgspec.Struct):
     slots: int = 0
 
 
+class ColumnProfile(msgspec.Struct):
+    """What training saw in one field of a column."""
+
+    field: str
+    rows: int = 0
+    occurrences: int = 0  # Of values that are not missing. A list has several in a row.
+    missing: float = 0.0  # The share of rows.
+    distinct: int = 0
+    one_offs: float = 0.0  # The share of occurrences whose value was seen once.
+    turnover: float = 0.0  # The share, in the newest rows, whose value no earlier row had.
+    usual_codes: tuple[Code, Code] | None = None  # The first and last bin, leaving out the tails.
+    closed: bool = False  # Whether later data is expected to hold the same values.
+
+
 class TrainingRecord(msgspec.Struct):
     rows: int
     hyperparameters: Hyperparameters = msgspec.field(name="recipe")
@@ -68,6 +85,7 @@ class TrainingRecord(msgspec.Struct):
     curve: dict[str, list[float]]
     epochs: list[EpochRecord] = []
     warnings: list[str] = []
+    profile: list[ColumnProfile] = []
     settings: dict[str, Any] = {}  # Those that a later run keeps unless it is told otherwise.
     skipped_rows: int = 0
     negatives_kept: float = 1.0

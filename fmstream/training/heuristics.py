@@ -8,6 +8,9 @@ HOLDOUT_SHARE, MOST_HELD, FEWEST_HELD = 0.1, 100_000, 30
 # Small data needs more rows to judge by, and gets them back by training again on all.
 REFIT_SHARE = 0.25
 REFIT_WORK = 2e7  # An epoch of this much work takes about a tenth of a second.
+# To beat a constant, a model must gain this share of its loss, and the loss of so many rows
+# besides, which the best of several epochs can gain by luck.
+LEAST_GAIN, LUCK = 1e-3, 4
 
 # Stopping. On the real sets, no loss fell again after two epochs without a gain.
 MOST_EPOCHS, UNVALIDATED_EPOCHS = 50, 3

@@ -16,6 +16,7 @@ from fmstream.sources.dataset import PERIOD, Dataset
 from fmstream.state.parameters import Parameters
 from fmstream.state.record import Hyperparameters
 from fmstream.state.saved import SavedModel
+from fmstream.state.vocabulary import Vocabulary
 from fmstream.training import columns
 from fmstream.training.consistency import AnySettings
 from fmstream.training.data.ids import KeyedRows
@@ -77,6 +78,10 @@ class Parent(Generic[AnySettings]):
         unchanged = type(self.settings)().over(self._earlier)
         names = self.settings.given & {*self._earlier, *KEPT["model"], "l1", *ABOUT_A_ROW, "time"}
         return sorted(n for n in names if getattr(self.settings, n) != getattr(unchanged, n))
+
+    def vocabulary(self) -> Vocabulary:
+        """The ids that the model knows, under this run's fields."""
+        return self.parameters().vocabulary if self.has_new_fields else self.model.vocabulary
 
     def parameters(self, rows: KeyedRows | None = None) -> Parameters:
         """`rows` have the model's own fields. A change of fields keeps their mean prediction."""

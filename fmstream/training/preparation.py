@@ -30,6 +30,7 @@ from fmstream.training.hyperparameters import (
 from fmstream.training.leaks import LEAK_ROWS, leak_warnings
 from fmstream.training.learner import Batching
 from fmstream.training.parent import Parent
+from fmstream.training.profiling import column_profiles
 from fmstream.training.run import Findings
 from fmstream.training.sizing import (
     completed,
@@ -53,6 +54,15 @@ def scanned(engine: Engine, dataset: Dataset, progress: Progress) -> DatasetStat
     if not stats.rows:
         raise DataError(f"{dataset.first.name} has no rows with a weight above zero.")
     return stats
+
+
+def require_both_classes(spec: ModelSpec, stats: DatasetStats) -> None:
+    if spec.objective.classifies and stats.mean in (0, 1):
+        which, label = "positive" if stats.mean else "negative", spec.schema.target.label
+        raise DataError(
+            f"The label '{label}' has only one class: all {stats.rows:,} rows are {which}, so "
+            "there is nothing to learn. Check --label and --positive, and any filter upstream."
+        )
 
 
 def holdout_cutoff(
@@ -165,6 +175,8 @@ def prepare(
     progress: Progress,
 ) -> tuple[Start, Findings]:
     stats = scanned(engine, dataset, progress)
+    if not settings.room_to_grow:  # Otherwise this is one batch of many, as in `partial_fit`.
+        require_both_classes(spec, stats)
     refits = stats.rows * search.work_per_row(spec, stats) <= heuristics.REFIT_WORK
     usual = heuristics.REFIT_SHARE if refits else HOLDOUT_SHARE
     cutoff = None if settings.valid else holdout_cutoff(stats, settings.holdout, usual)
@@ -210,6 +222,9 @@ def prepare(
     warnings = leak_warnings(spec, engine.sample(LEAK_ROWS))
     for warning in warnings:
         log.warning(warning)
+    earlier = parent.model.training.profile if parent else []
+    vocabulary = parent.vocabulary() if parent and earlier else None
+    profile = column_profiles(spec.schema, ids, stats.rows, earlier, vocabulary)
     findings = Findings(
         validation_rows_are=_validation_rows_are(spec, settings),
         linear_baseline=linear,
@@ -217,5 +232,6 @@ def prepare(
         trials=found.trials,
         table=table_notes(spec, start.layout.vocabulary, ids.distinct, start.layout.rare_shares),
         warnings=warnings,
+        profile=profile,
     )
     return start, findings

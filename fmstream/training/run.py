@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from fmstream.config import Settings
-from fmstream.progress import Progress
+from fmstream.progress import Progress, log
 from fmstream.records import from_stored, to_stored
 from fmstream.state.file import TensorFile
 from fmstream.state.parameters import Parameters
-from fmstream.state.record import EpochRecord, TableNotes, TrainingRecord
+from fmstream.state.record import ColumnProfile, EpochRecord, TableNotes, TrainingRecord
+from fmstream.training import heuristics
 from fmstream.training.checkpoints import CHECKPOINT_FILE, Checkpointer, Fingerprint
 from fmstream.training.engine import Engine
 from fmstream.training.output_folder import best_file, best_files
@@ -35,6 +36,7 @@ class Findings:
     trials: int
     table: TableNotes
     warnings: list[str]
+    profile: list[ColumnProfile] = field(default_factory=list)
 
 
 @dataclass
@@ -127,6 +129,21 @@ class Run(Hooks):
     def kept_best(self, epoch: int) -> Callable[[], Parameters]:
         return self._loader(TensorFile(best_file(self._folder, epoch)))
 
+    def _verdict(self) -> list[str]:
+        """A warning if the model has learned nothing."""
+        at, rows = self._state.position, self._state.schedule.validation_rows
+        if not rows or at.best.constant is None:
+            return []
+        loss, least_gain = min(at.valid_losses), heuristics.LEAST_GAIN + heuristics.LUCK / rows
+        if loss < at.best.constant * (1 - least_gain):
+            return []
+        warning = (
+            f"The model is no better than a constant: its validation loss is {loss:.5g}, and a "
+            f"constant's {at.best.constant:.5g}. Check the label and the columns' roles."
+        )
+        log.warning(warning)
+        return [warning]
+
     def record(self, settings: Settings) -> TrainingRecord:
         schedule, findings, at = self._state.schedule, self._state.findings, self._state.position
         validation: dict[str, float | int | str | None] | None = None
@@ -145,7 +162,8 @@ class Run(Hooks):
             validation=validation,
             curve=at.best.curve,
             epochs=at.history,
-            warnings=findings.warnings,
+            warnings=findings.warnings + self._verdict(),
+            profile=findings.profile,
             settings=settings.kept_by("model") | settings.kept_by("command"),
             skipped_rows=findings.skipped_rows,
             negatives_kept=schedule.negatives_kept[0],

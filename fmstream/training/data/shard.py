@@ -11,7 +11,8 @@ import numpy as np
 from fmstream.config import Settings, UpdateSettings
 from fmstream.errors import DamagedError, DiskFullError
 from fmstream.features.cells import pooled
-from fmstream.features.encoder import Audit, encode_all
+from fmstream.features.encoder import Audit, Encoded, encode_all
+from fmstream.kernels import holdout
 from fmstream.kernels.blocks import LABEL, SPLIT_KEY, Block, Renumbering, draw_uniform
 from fmstream.kernels.hashed_rows import HashedRows
 from fmstream.parallel import in_order
@@ -33,6 +34,12 @@ from fmstream.training.epoch import Epoch
 FILES_OF_WEIGHTS = 3  # A checkpoint, its successor and the best epoch may all be on disk.
 INDEX_FILE = "index.safetensors"  # Beside the spill: all that a resumed run needs to use it.
 SpillChecksum = str | None
+
+
+def _with_hashes(encoded: Encoded) -> tuple[HashedRows, np.ndarray]:
+    """The usable rows, and a hash of each one's features."""
+    rows = encoded.usable
+    return rows, HashedRows(np.zeros_like(rows.header), rows.codes, rows.lists).hashes()
 
 
 class _Numbered:
@@ -100,13 +107,18 @@ class Shard:
         return draws
 
     def _training_rows(self) -> Iterator[HashedRows]:
-        """Draws depend on a row's position alone, so every copy of a table trains alike."""
+        """Draws depend on the rows and their order alone, so every copy of a table trains alike."""
         self.audit = Audit(self._settings.skip_bad_rows)
         schema, keep, row = self._spec.schema, self._settings.keep_negatives, 0
-        for hashed in encode_all(self._dataset, schema, True, self.audit, lambda e: e.usable):
+        recent = np.zeros(holdout.PLACES * holdout.WORDS, np.uint64)
+        for hashed, hashes in encode_all(self._dataset, schema, True, self.audit, _with_hashes):
             if isinstance(self._settings, UpdateSettings):
                 self._digest.add(hashed)
-            hashed.column(SPLIT_KEY)[:] += self._draws(row, hashed.rows, 0)
+            draws = self._draws(row, hashed.rows, 0)
+            # Not the shard's own seed: copies of a row may be in different shards.
+            seed = self._settings.seed % 2**31
+            holdout.draw_by_features(recent, hashes, hashed.header[LABEL], hashed.rows, seed, draws)
+            hashed.column(SPLIT_KEY)[:] += draws
             first, row = row, row + hashed.rows
             if keep < 1:
                 is_kept = self._draws(first, hashed.rows, 1) < keep

@@ -20,7 +20,9 @@ ModelName = Literal["fm", "linear", "poly2", "fwfm", "ffm"]
 LossName = Literal["logistic", "squared", "poisson"]
 OptimizerName = Literal["adagrad", "sgd", "ftrl"]
 FormatName = Literal["parquet", "csv", "jsonl", "libsvm", "libffm", "vw", "delta"]
+QuotesName = Literal["doubled", "backslash", "none"]
 Names = tuple[str, ...]
+SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 # What a later run keeps unless it is told otherwise, besides what the model itself shows.
 # The rest say which data one run reads, how fast it works, and when it raises an alarm.
@@ -73,7 +75,10 @@ class Reading:
     """How files are read, and on how many cores. Every command that takes DATA has these."""
 
     format: FormatName | None = option(None, "", "The files' format. Default: told by content.")
-    separator: str | None = option(None, "CHAR", "Cell separator, or 'tab'. Default: detected.")
+    separator: str | None = option(
+        None, "CHAR", "Cell separator, 'tab' or 'space'. Default: detected."
+    )
+    quotes: QuotesName | None = option(None, "", "How quotes are escaped. Default: detected.")
     encoding: str = option("utf-8", "NAME", "Encoding of text files.")
     no_header: bool = option(False, "", "Text files have no header: columns are c0, c1, ...")
     columns: Names = option((), "COLS", "Names for the columns of files that have no header.")
@@ -124,6 +129,10 @@ class Reading:
         }
 
     @property
+    def names_encoding(self) -> bool:
+        return "encoding" in self.given or self.encoding != Reading.encoding
+
+    @property
     def on_cluster(self) -> bool:
         return bool(self.workers or self.cluster)
 
@@ -132,12 +141,35 @@ class Reading:
             raise UsageError("Give --workers or --cluster, not both.")
         if self.on_cluster:
             require_extra("dask", "--workers or --cluster", "distributed")
-        if self.separator not in (None, "tab", "\\t") and len(self.separator.encode()) != 1:
-            raise UsageError(f"--separator is one character or 'tab', not '{self.separator}'.")
+        if self.separator is not None and (
+            len(SEPARATOR_NAMES.get(self.separator, self.separator).encode()) != 1
+        ):
+            raise UsageError(
+                f"--separator is one character, 'tab' or 'space', not '{self.separator}'."
+            )
         try:
             codecs.lookup(self.encoding)
         except LookupError:
             raise UsageError(f"--encoding: '{self.encoding}' is not a known encoding.") from None
+
+
+@dataclass(frozen=True)
+class KeptReading:
+    """The reading options that a model was trained with. They serve where content leaves doubt."""
+
+    format: FormatName | None = None
+    separator: str | None = None
+    quotes: QuotesName | None = None
+    encoding: str | None = None
+
+    def under(self, reading: Reading) -> "KeptReading":
+        """These options, wherever `reading` gives none."""
+        return KeptReading(
+            reading.format or self.format,
+            reading.separator or self.separator,
+            reading.quotes or self.quotes,
+            reading.encoding if reading.names_encoding else self.encoding,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

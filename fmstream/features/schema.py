@@ -9,7 +9,7 @@ from typing import Any
 
 import mmh3
 
-from fmstream.config import LossName
+from fmstream.config import KeptReading, LossName
 from fmstream.features.kinds import KINDS
 from fmstream.features.kinds.base import ColumnKind
 from fmstream.features.kinds.cross import CROSS
@@ -106,6 +106,7 @@ class Schema:
     time_format: str | None = None
     decimal: str | None = None
     headerless: tuple[str, ...] = ()  # The training files' columns, if they had no header.
+    reading: KeptReading = dataclasses.field(default_factory=KeptReading)
 
     def __post_init__(self) -> None:
         """Raises ValueError for fields that would lead the encoder or a kernel astray."""

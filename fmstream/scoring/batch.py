@@ -25,7 +25,7 @@ SEGMENT_BUCKETS = 1 << 14
 
 def request_of(schema: Schema, reading: Reading) -> Request:
     label = schema.target.label
-    return Request(reading, label, (label, *schema.columns), schema.headerless)
+    return Request(reading, label, (label, *schema.columns), schema.headerless, schema.reading)
 
 
 def as_read(schema: Schema, dataset: Dataset) -> Schema:

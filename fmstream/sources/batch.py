@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fmstream.config import Reading
+from fmstream.config import KeptReading, Reading
 from fmstream.errors import DataError
 from fmstream.system import usable_cores
 
@@ -136,6 +136,7 @@ class Request:
     label: str | None = None
     known: tuple[str, ...] = ()  # Names that mark a row as the header.
     headerless: tuple[str, ...] = ()  # The columns of a model's training files, if they had none.
+    kept: KeptReading = field(default_factory=KeptReading)
 
     @functools.cached_property
     def threads(self) -> int:

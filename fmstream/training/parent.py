@@ -131,6 +131,8 @@ def _retargeted(schema: Schema, given: Settings) -> Schema:
         roles=tuple(roles),
         time_format=given.time_format or schema.time_format,
         decimal=given.decimal or schema.decimal,
+        headerless=given.columns or schema.headerless,
+        reading=schema.reading.under(given),
     )
 
 

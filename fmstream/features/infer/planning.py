@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fmstream.config import Settings, flag_of
+from fmstream.config import KeptReading, Settings, flag_of
 from fmstream.errors import DataError, UsageError, nearest
 from fmstream.features.cells import WrongTypeError, overlook
 from fmstream.features.encoder import encode
@@ -171,7 +171,15 @@ def plan(dataset: Dataset, settings: Settings, role_selector: RoleSelector) -> S
     if target.positive is not None:
         target = dataclasses.replace(target, negative=_negative_label(target, batches))
     headerless = tuple(columns.own) if dataset.first.headerless else ()
-    schema = Schema((), target, (), settings.time_format, settings.decimal, headerless)
+    schema = Schema(
+        (),
+        target,
+        (),
+        settings.time_format,
+        settings.decimal,
+        headerless,
+        KeptReading().under(settings),
+    )
     labels = np.concatenate(
         [encode(schema.with_target(time=None), b, True).hashed.labels for b in batches]
     )

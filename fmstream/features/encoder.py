@@ -101,6 +101,8 @@ def encode(schema: Schema, batch: Batch, labelled: bool) -> Encoded:
     if labelled:
         with naming_column(batch, schema.target.label):
             labels, header[WEIGHT], header[SPLIT_KEY], first = read_labels(schema, column)
+        if batch.weights is not None and not schema.target.weight:
+            header[WEIGHT] *= batch.weights
         header[LABEL] = labels
         header[LABEL_REST] = labels - header[LABEL]
         findings.negatives = {no: batch.locate(row) for no, row in first.items()}

@@ -1,10 +1,9 @@
-"""Byte scans of text files: where delimited rows end, and the numbers of libsvm and libffm."""
+"""Byte scans of text files: where delimited rows end, and cells that are counts."""
 
-import numpy as np
 from numpy import int64 as i64
 from numpy import uint8 as u8
 
-from fmstream.kernels.runtime.jit import inline, kernel
+from fmstream.kernels.runtime.jit import kernel
 from fmstream.kernels.runtime.simd import Pointer, load_word
 
 QUOTE, SPACE, TAB, RETURN, NEWLINE, COLON, HASH = b'" \t\r\n:#'
@@ -102,112 +101,3 @@ def parse_counts(text: Pointer, offsets: Pointer, count: int, values: Pointer) -
             number = number * 10 + (text[at] - ZERO)
         values[index] = -number if negative else number
     return empty
-
-
-@inline
-def _digits(text: Pointer, at: int) -> tuple[int, int]:
-    number = 0
-    while ZERO <= text[at] <= NINE:
-        number = number * 10 + (text[at] - ZERO)
-        at += 1
-    return number, at
-
-
-@inline
-def _signed(text: Pointer, at: int) -> tuple[int, int]:
-    return -1 if text[at] == MINUS else 1, at + (text[at] == MINUS or text[at] == PLUS)
-
-
-@inline
-def _decimal(text: Pointer, at: int) -> tuple[float, int]:
-    """A number to float32's precision, or NaN."""
-    sign, at = _signed(text, at)
-    number, unit, digits, fraction = 0.0, 1.0, 0, False
-    while ZERO <= text[at] <= NINE or (text[at] == POINT and not fraction):
-        if text[at] == POINT:
-            fraction = True
-        else:
-            number, digits = number * 10 + (text[at] - ZERO), digits + 1
-            unit *= 10 if fraction else 1
-        at += 1
-    if text[at] | SPACE == LOWER_E:
-        direction, start = _signed(text, at + 1)
-        exponent, at = _digits(text, start)
-        unit *= 10.0 ** float(-direction * exponent) if at > start else np.nan
-    return sign * number / unit if digits else np.nan, at
-
-
-@inline
-def _key(text: Pointer, start: int) -> tuple[int, int]:
-    """Up to 18 digits and a colon, or -1."""
-    key, at = _digits(text, start)
-    if start < at <= start + 18 and text[at] == COLON:
-        return key, at + 1
-    return -1, at
-
-
-@kernel
-def parse_sparse(
-    text: Pointer,
-    size: int,
-    has_fields: int,
-    rows: tuple[Pointer, Pointer, Pointer, Pointer],
-    entries: tuple[Pointer, Pointer, Pointer],
-) -> int:
-    """Parse `label [field:]index:value ...` lines that end in a newline. Returns how many."""
-    labels, ends, lines, faults = rows
-    fields, keys, values = entries
-    row, count, line, at = 0, 0, 0, 0
-    while at < size:
-        tokens, first, label, faulty = 0, count, np.nan, False
-        while text[at] != NEWLINE:
-            if text[at] <= SPACE:
-                at += 1
-                continue
-            if text[at] == HASH:
-                while text[at] != NEWLINE:
-                    at += 1
-                break
-            tokens += 1
-            key, after = _key(text, at)
-            is_query_id = text[at] == LOWER_Q
-            if key >= 0:
-                if has_fields:
-                    fields[count] = key
-                    key, after = _key(text, after)
-                value, at = _decimal(text, after)
-                keys[count], values[count] = key, value
-                count += 1
-                faulty |= key < 0 or value != value or text[at] > SPACE
-            elif not is_query_id:
-                label, at = _decimal(text, at)
-                faulty |= tokens > 1 or label != label or text[at] > SPACE
-            while text[at] > SPACE:
-                at += 1
-        if tokens:
-            count = first if faulty else count
-            labels[row], ends[row + 1], lines[row], faults[row] = label, count, line, faulty
-            row += 1
-        at, line = at + 1, line + 1
-    return row
-
-
-@kernel
-def group_by_field(
-    ends: Pointer,
-    rows: int,
-    count: int,
-    entries: tuple[Pointer, Pointer, Pointer],
-    starts: Pointer,
-    grouped: tuple[Pointer, Pointer],
-) -> int:
-    """A counting sort. `starts` is (count, rows + 1), and comes with its first column filled."""
-    fields, keys, values = entries
-    for row in range(rows):
-        for at in range(row, count * (rows + 1), rows + 1):
-            starts[at + 1] = starts[at]
-        for item in range(ends[row], ends[row + 1]):
-            at = fields[item] * (rows + 1) + row + 1
-            grouped[0][starts[at]], grouped[1][starts[at]] = keys[item], values[item]
-            starts[at] += 1
-    return 0

@@ -74,6 +74,7 @@ class Batch:
     rows: int
     locate: Callable[[int], str]  # Names a row's place, for messages.
     faults: dict[int, str] = field(default_factory=dict)  # Unreadable rows; their cells are null.
+    weights: NDArray[np.float64] | None = None  # Of the rows, in a format that has its own.
 
     def __post_init__(self) -> None:
         check_lengths(self.columns, self.rows, "A batch")
@@ -93,6 +94,7 @@ class Batch:
             len(rows),
             lambda row: locate(int(rows[row])),
             {int(place): self.faults[rows[place]] for place in places},
+            weights=None if self.weights is None else self.weights[rows],
         )
 
 
@@ -121,7 +123,14 @@ def _joined(batches: list[Batch]) -> Batch:
             for start, batch in zip(starts, batches, strict=False)
             for row, fault in batch.faults.items()
         },
+        weights=_joined_weights(batches),
     )
+
+
+def _joined_weights(batches: list[Batch]) -> NDArray[np.float64] | None:
+    if all(batch.weights is None for batch in batches):
+        return None
+    return np.concatenate([np.ones(b.rows) if b.weights is None else b.weights for b in batches])
 
 
 # A batch's work that any thread may do. Formats do the rest, in order, while they yield these.
@@ -149,12 +158,17 @@ class Reader(ABC):
     name: str
     names: list[str]  # The columns, as the file spells them.
     headerless = False
+    not_features: tuple[tuple[str, str], ...] = ()  # Columns about the rows, and what they hold.
     parts = 1  # How many pieces can be read without reading the others.
 
     @property
     @abstractmethod
     def rows(self) -> int:
         """May be an estimate."""
+
+    def names_with(self, others: Iterable["Reader"]) -> list[str]:
+        """The columns of a dataset that starts with this. Sparse text may add some anywhere."""
+        return self.names
 
     def supplied(self, keys: Sequence[str]) -> list[str]:
         """Those of these keys that can be read."""

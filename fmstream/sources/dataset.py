@@ -85,6 +85,11 @@ class Dataset:
         """The file whose columns are the dataset's."""
         return self.open(self.pieces[0])
 
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """The columns. For sparse text, finding them may take a pass over the data."""
+        return self.first.names_with(map(self.open, self.pieces[1:]))
+
     @property
     def estimated_rows(self) -> int:
         total = sum(piece.size for piece in self.pieces)

@@ -8,11 +8,12 @@ from fmstream.sources.lines import read_head
 from fmstream.sources.listing import DataFile
 from fmstream.sources.parquet import ParquetReader
 from fmstream.sources.sparse_text import SparseTextReader
+from fmstream.sources.vw import VwReader
 
 # The first that recognises a file reads it. Binary formats see the first bytes as they are, and
 # text formats see them decompressed and in UTF-8.
 BINARY_FORMATS = (ParquetReader,)
-TEXT_FORMATS = (SparseTextReader, DelimitedReader)
+TEXT_FORMATS = (VwReader, SparseTextReader, DelimitedReader)
 
 
 def open_reader(file: DataFile, request: Request) -> Reader:

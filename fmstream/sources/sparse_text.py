@@ -3,36 +3,62 @@
 import codecs
 import dataclasses
 import functools
+import itertools
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from fmstream.errors import DataError
-from fmstream.kernels.text import COLON, group_by_field, parse_sparse
-from fmstream.sources.batch import MOST_COLUMNS, Batch, Request
+from fmstream.kernels.sparse_text import COLON, group_by_field, mark_fields, parse_sparse
+from fmstream.parallel import in_order
+from fmstream.sources.batch import MOST_COLUMNS, Batch, Reader, Request
 from fmstream.sources.failures import retried
 from fmstream.sources.lines import Chunk, LineReader
 from fmstream.sources.listing import DataFile
 
 _NUMBER = rb"[-+.\d][-+.\deE]*"
 _COMMENTS = rb"(?:\xef\xbb\xbf)?(?:\s|#.*\n)*+"
-# Labels of rows without features, then a first entry that is not the end of a title.
+# Labels of rows without features, maybe a label:weight, then a first entry that ends no title.
 _START = re.compile(
-    rb"%s(?:%s\s++)*+(?:qid:\d+\s+)?(\d+:)?\d+:%s(?:[ \t]+[\d#]|[ \t]*\r?(?:\n|$))"
-    % (_COMMENTS, _NUMBER, _NUMBER)
+    rb"%s(?:%s\s++)*+(?:%s:%s[ \t]+)?(?:qid:\d+\s+)?(\d+:)?\d+:%s(?:[ \t]+[\d#]|[ \t]*\r?(?:\n|$))"
+    % (_COMMENTS, _NUMBER, _NUMBER, _NUMBER, _NUMBER)
 )
+_FIRST_WORD = re.compile(rb"^[ \t]*(%s)(?::(%s))?(?!\S)(.*)" % (_NUMBER, _NUMBER), re.MULTILINE)
+_INDEX = re.compile(rb"(?<!\S)(\d{1,20}):")
+JUDGED_LINES = 200
 _FIELD = re.compile(r"field_(0|[1-9]\d{0,3})")
+
+
+def _always_labelled(head: bytes) -> bool:
+    """Whether a first `1:2` is XGBoost's label and weight, or an entry of an unlabelled row."""
+    lines = [match.groups() for match in itertools.islice(_FIRST_WORD.finditer(head), JUDGED_LINES)]
+    pairs = [(first, value, rest) for first, value, rest in lines if value]
+    if not all(first.isdigit() for first, _, _ in pairs):
+        return True
+    firsts = {first for first, _, _ in pairs}
+    if labels := {first.lstrip(b"+") for first, value, _ in lines if not value}:
+        return firsts <= labels | {b"0", b"1"}
+    # Indices rise along a row, and a label takes no part in that.
+    rows = [(float(first), [*map(int, _INDEX.findall(rest))]) for first, _, rest in pairs]
+    if all(indices == sorted(indices) for _, indices in rows) and any(
+        indices and indices[0] <= first for first, indices in rows
+    ):
+        return True
+    # As indices, 0 and 1 would be a one-hot pair, or else 1 would be in every row.
+    one_hot = all(re.fullmatch(rb"1(\.0*)?", value) for _, value, _ in pairs)
+    one_follows_zero = all(1 in indices for first, indices in rows if first == 0)
+    return firsts == {b"0", b"1"} and not one_hot and not one_follows_zero
 
 
 class _Rows(NamedTuple):
     batch: Batch  # With the label alone.
     ends: NDArray[np.int32]  # Of each row's entries, after a zero.
     fields: NDArray[np.int64]
-    indices: NDArray[np.int64]
+    indices: NDArray[np.int64 | np.uint64]
     values: NDArray[np.float64]
 
 
@@ -48,29 +74,41 @@ class SparseTextReader(LineReader):
         super().__init__(file, head, request.reading.encoding, mark)
         start = _START.match(head)
         self._has_fields = bool(start and start[1])
-        self._fields: set[int] = set()  # Those that the first rows mention, or the job names.
-        if self._has_fields:
-            named = " ".join([*request.known, *request.reading.columns]).lower().encode()
-            numbers = re.findall(rb"(?<!\S)(\d+):\d+:", head) + re.findall(rb"field_(\d+)", named)
-            self._fields = {field for field in map(int, set(numbers)) if field < MOST_COLUMNS}
-        self._count = max(self._fields, default=0) + 1
+        self._always_labelled = not self._has_fields and _always_labelled(head[mark:])
+        self._threads = request.threads
+        named = " ".join([*request.known, *request.reading.columns]).lower()
+        self._named = {*map(int, re.findall(r"field_(\d{1,4})\b", named))}
 
     @functools.cached_property
     def names(self) -> list[str]:  # type: ignore[override]
-        """Fields that are numbered closely are all taken to exist. Others are looked for."""
+        return self.names_with([])
+
+    def names_with(self, others: Iterable[Reader]) -> list[str]:
         if not self._has_fields:
             return ["label", "features"]
-        fields = set(range(self._count))
-        if self._count > 2 * len(self._fields):
-            fields = self._fields | retried(self.name, self._mentioned)
-        return ["label", *(f"field_{field}" for field in sorted(fields))]
+        fields = self._named | self._fields
+        for other in others:
+            if isinstance(other, SparseTextReader) and other._has_fields:
+                fields |= other._fields
+        # Fields that are numbered closely are all taken to exist.
+        count = max(fields, default=0) + 1
+        numbers = range(count) if count <= 2 * len(fields) else sorted(fields)
+        return ["label", *(f"field_{field}" for field in numbers)]
 
-    def _mentioned(self) -> set[int]:
-        found: set[int] = set()
-        for chunk in self._chunks(self._chunk_size(1)):
-            fields = self._rows(chunk).fields
-            found.update(np.flatnonzero(np.bincount(fields[fields < MOST_COLUMNS])).tolist())
-        return found
+    @functools.cached_property
+    def _fields(self) -> set[int]:
+        """Any line may bring a new one, so this takes a pass over the file."""
+
+        def fields_in(chunk: Chunk) -> list[int]:
+            mentioned = np.zeros(MOST_COLUMNS, np.uint8)
+            mark_fields(chunk.text, len(chunk.text), mentioned, MOST_COLUMNS)
+            return [*map(int, np.flatnonzero(mentioned))]
+
+        def search() -> set[int]:
+            found = in_order(fields_in, self._chunks(self._chunk_size(1)), self._threads)
+            return set(itertools.chain.from_iterable(found))
+
+        return retried(self.name, search)
 
     def check_names(self) -> None:
         """They are distinct and few enough, and listing them may take a pass over the file."""
@@ -93,6 +131,7 @@ class SparseTextReader(LineReader):
     def _rows(self, chunk: Chunk) -> _Rows:
         most = int(np.count_nonzero(chunk.text == COLON)) + 1
         labels, faulty = np.empty(chunk.lines), np.empty(chunk.lines, np.uint8)
+        weights = np.empty(chunk.lines)
         ends, lines = np.zeros(chunk.lines + 1, np.int32), np.empty(chunk.lines, np.int64)
         fields, indices = np.empty(most, np.int64), np.empty(most, np.int64)
         values = np.empty(most, np.float64)
@@ -100,7 +139,8 @@ class SparseTextReader(LineReader):
             chunk.text,
             len(chunk.text),
             self._has_fields,
-            (labels, ends, lines, faulty),
+            self._always_labelled,
+            (labels, weights, ends, lines, faulty),
             (fields, indices, values),
         )
         ends, first_line, count = ends[: rows + 1], chunk.first_line, ends[rows]
@@ -110,20 +150,24 @@ class SparseTextReader(LineReader):
             rows,
             lambda row: f"{self.name}, line {first_line + lines[row]}",
             dict.fromkeys(np.flatnonzero(faulty[:rows]).tolist(), f"not 'label {form} ...'."),
+            weights=weights[:rows],
         )
-        return _Rows(batch, ends, fields[:count], indices[:count], values[:count])
+        ids: NDArray[Any] = indices[:count]
+        if ids.min(initial=0) < 0:  # Only then, as signed ids are hashed faster.
+            ids = ids.view(np.uint64)
+        return _Rows(batch, ends, fields[:count], ids, values[:count])
 
     def _maps(self, rows: _Rows, keys: Sequence[str]) -> dict[str, pa.Array]:
         """Only fields that are both wanted and mentioned get offsets of their own."""
         batch, ends, fields, indices, values = rows
         wanted = {int(match[1]): key for key in keys if (match := _FIELD.fullmatch(key))}
-        known = max(self._count, max(wanted, default=0) + 1)
-        if (last := fields.max(initial=0)) >= known:
+        if (last := fields.max(initial=0)) >= MOST_COLUMNS:
             row = int(ends.searchsorted(fields.argmax(), "right")) - 1
-            advice = f"not among those of the first rows. Declare it with --columns field_{last}."
-            if last >= MOST_COLUMNS:
-                advice = f"above the limit of {MOST_COLUMNS - 1}. Number the fields from 0."
-            raise DataError(f"{batch.locate(row)}: field {last} is {advice}")
+            raise DataError(
+                f"{batch.locate(row)}: field {last} is above the limit of {MOST_COLUMNS - 1}. "
+                "Number the fields from 0."
+            )
+        known = max(last, max(wanted, default=0)) + 1
         sizes = np.bincount(fields, minlength=known)
         present = [field for field in sorted(wanted) if sizes[field]]
         group_of = np.full(known, len(present))  # The last group takes what is not wanted.

@@ -10,6 +10,12 @@ from harness import HEADLINE, Bench, Timing, fmstream, print_table, timed
 
 MORE_EPOCHS = 10
 FFM = ["--model", "ffm", "--rank", 4]
+VW_EPOCHS = ["--passes", 3, "-c", "-k", "--holdout_off", "-b", 20, "-l", 0.1]
+VW_EPOCHS += ["--loss_function", "logistic"]
+
+
+def vw(*arguments: object) -> Timing:
+    return timed(peers.command("vw", arguments=[*map(str, arguments)]))
 
 
 def compare(bench: Bench) -> None:
@@ -28,10 +34,6 @@ def compare(bench: Bench) -> None:
         files = {"data": bench.text(data, forms[kind]), "model": folder / f"x{kind}"}
         return timed(peers.command("xlearn-predict", kind=kind, out=scores, **files))
 
-    def vw(*arguments: object) -> Timing:
-        return timed(peers.command("vw", arguments=[*map(str, arguments)]))
-
-    passes = ["--passes", 3, "-c", "-k", "--holdout_off", "-b", 20, "--loss_function", "logistic"]
     longer = 3 + MORE_EPOCHS
     times = bench.medians({
         "fm": partial(bench.train, log, *HEADLINE, out="fm"),
@@ -44,7 +46,7 @@ def compare(bench: Bench) -> None:
         "ffm": partial(bench.train, log, *HEADLINE, *FFM, out="ffm"),
         "xffm": xlearn("ffm"),
         "linear": partial(bench.train, log, *HEADLINE, "--model", "linear", out="linear"),
-        "vw": partial(vw, "-d", bench.text(log, "vw"), "-f", folder / "vw", "-l", 0.1, *passes),
+        "vw": partial(vw, "-d", bench.text(log, "vw"), "-f", folder / "vw", *VW_EPOCHS),
     })  # fmt: skip
     labels = pq.read_table(bench.test, columns=["label"])["label"].to_numpy()
     losses = {name: bench.test_loss(name) for name in ("fm", "csv", "ffm", "linear")}

@@ -13,10 +13,12 @@ import on_cluster
 import scaling
 import serving
 import shapes
+import vw_text
 from harness import Bench
 
 SECTIONS = {
     "peers": against_peers.compare,
+    "vw": vw_text.compare,
     "matrix": shapes.matrix,
     "formats": shapes.formats,
     "memory": scaling.memory,

@@ -46,7 +46,7 @@ class Columns:
     """A dataset's columns, found by the names and patterns that a user gives."""
 
     def __init__(self, dataset: Dataset) -> None:
-        self._dataset, self.own = dataset, dataset.first.names
+        self._dataset, self.own = dataset, dataset.names
         partition = [key for key in dataset.pieces[0].partition if key != PERIOD]
         self._by_key = {key_of(name): name for name in [*partition, *self.own]}
 
@@ -157,7 +157,8 @@ def plan(dataset: Dataset, settings: Settings, role_selector: RoleSelector) -> S
     named = {key_of(part) for role in ROLE_SETTINGS for part in getattr(settings, role)}
     named = (named | {*map(key_of, partners)}) - {*map(key_of, settings.ignore)}
     ignored = [n for n in columns.matching(settings.ignore, "ignore") if key_of(n) not in named]
-    aside = dict.fromkeys(ignored, "named by --ignore")
+    aside = {name: what for name, what in dataset.first.not_features if name not in given}
+    aside |= dict.fromkeys(ignored, "named by --ignore")
     aside |= {values: f"the values of {indices}" for indices, values in partners.items()}
     about = {target.label: "label", target.weight: "weight", target.views: "views"}
     names = [n for n in dict.fromkeys([*columns.own, *given]) if n not in aside and n not in about]

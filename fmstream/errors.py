@@ -2,13 +2,20 @@
 
 import difflib
 import importlib.util
+import re
 from collections.abc import Iterable
+
+# A URI's key and secret. The secret may hold slashes, and a Path leaves one slash of the two.
+_CREDENTIALS = re.compile(r"(?:(?<=\w:/)|(?<=\w://))[^\s/:?]*:\S*@")
 
 
 class FmstreamError(Exception):
     """Something else went wrong, such as a permission or the network."""
 
     exit_code = 1
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(without_credentials(str(message)))
 
 
 class ReadError(FmstreamError):
@@ -95,6 +102,19 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     """A sentence that suggests the closest choice, or nothing."""
     matches = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean '{matches[0]}'?" if matches else ""
+
+
+def without_credentials(text: str) -> str:
+    return _CREDENTIALS.sub("***@", text)
+
+
+def refuse_credentials(location: str) -> None:
+    """Locations are shown and recorded, so none may hold a secret."""
+    if _CREDENTIALS.search(location):
+        raise UsageError(
+            f"{location}: a URI must not hold credentials. "
+            "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+        )
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pyarrow import fs
 
-from fmstream.errors import FmstreamError, UsageError
+from fmstream.errors import FmstreamError, UsageError, refuse_credentials
 from fmstream.files import is_stream, is_uri
 from fmstream.sources.listing import list_files
 from fmstream.state.file import TensorFile
@@ -44,6 +44,7 @@ def destination(
 ) -> Iterator[Path]:
     """The local path to write `out` at. Refused if that would replace an input or a model."""
     out = os.fspath(out)
+    refuse_credentials(out)
     if out.startswith("s3://"):
         with _uploaded(out, inputs) as path:
             yield path

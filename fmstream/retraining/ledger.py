@@ -1,5 +1,6 @@
 """Compare the partitions on disk with those that were learned."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,9 +36,14 @@ def outcome(
     return {"partition": partition.name, "status": status, "reason": reason, "rows": rows}
 
 
-def _is_gone(entry: Entry, filesystem: fs.FileSystem) -> bool:
-    return any(
-        info.type == fs.FileType.NotFound for info in filesystem.get_file_info([*entry.files])
+def _is_removed(entry: Entry, file: DataFile) -> bool:
+    """Whether the log of the file's table has removed any of the entry's, which stay on disk."""
+    return file.table is not None and any(map(file.table.has_removed, entry.files))
+
+
+def _is_gone(entry: Entry, file: DataFile) -> bool:
+    return _is_removed(entry, file) or any(
+        info.type == fs.FileType.NotFound for info in file.filesystem.get_file_info([*entry.files])
     )
 
 
@@ -46,7 +52,8 @@ def _task(partition: Partition, entries: list[Entry], store: Store, accepted: bo
     new = [file for file in partition.files if known.get(file.path) != [file.size, file.modified]]
     if not new:
         return None
-    replaces = entries if any(file.path in known for file in new) else []
+    changed = any(file.path in known for file in new)
+    replaces = entries if changed or any(_is_removed(e, new[0]) for e in entries) else []
     if not replaces and (period := partition.period):
         # Where files of the same time have gone, these replace them: hours merged into a day, say.
         same_time = [
@@ -54,11 +61,29 @@ def _task(partition: Partition, entries: list[Entry], store: Store, accepted: bo
             for e in store.ledger
             if e.period and e.period[0] < period[1] and period[0] < e.period[1]
         ]
-        if any(_is_gone(entry, new[0].filesystem) for entry in same_time if entry.files):
+        if any(_is_gone(entry, new[0]) for entry in same_time if entry.files):
             replaces = same_time
     if replaces:
         return Task(partition, partition.files, "rewritten", accepted, replaces)
     return Task(partition, new, "late" if entries else "new", accepted, [])
+
+
+def _split(task: Task, entries: list[Entry]) -> list[Task]:
+    """What a table's log shows to be appended since a rewrite is judged apart from the rewrite."""
+    table = task.files[0].table
+    if not table or not task.replaces:
+        return [task]
+    known = {path for entry in entries for path in entry.files}
+    appended = table.appended() - known
+    late = [file for file in task.files if file.path in appended]
+    rest = [file for file in task.files if file.path not in appended]
+    tasks = []
+    if any(file.path not in known for file in rest):
+        tasks.append(dataclasses.replace(task, files=rest))
+    if late:
+        partition = dataclasses.replace(task.partition, name=f"{task.partition.name} (appended)")
+        tasks.append(Task(partition, late, "late", task.accepted, []))
+    return tasks
 
 
 def plan_update(
@@ -93,8 +118,10 @@ def plan_update(
             ):
                 others.append(outcome(partition, "waiting", why))
             else:
-                tasks.append(task)
-        uses_markers = uses_markers or any(file.marked_complete for file in partition.files)
+                tasks += _split(task, entries[partition.key])
+        uses_markers = uses_markers or any(
+            file.marked_complete and not file.table for file in partition.files
+        )
     if tasks:
         places = {partition.key: place for place, partition in enumerate(partitions)}
         tasks = sorted(tasks + retries, key=lambda task: places[task.partition.key])
@@ -149,6 +176,4 @@ def overlapped_entries(task: Task, digest: RowDigest, ledger: list[Entry]) -> li
     earlier = [e for e in ledger if not (period and e.period and e.period[1] <= period[0])]
     contained = contained_entries(digest, earlier)
     # Rows that are also in files that still exist are of a kind that recurs.
-    return (
-        contained if all(_is_gone(entry, task.files[0].filesystem) for entry in contained) else []
-    )
+    return contained if all(_is_gone(entry, task.files[0]) for entry in contained) else []

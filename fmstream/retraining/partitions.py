@@ -2,14 +2,11 @@
 
 import dataclasses
 import fnmatch
-import functools
 import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Any
 
 from pyarrow import fs
 
@@ -66,25 +63,10 @@ class Partition:
         return float(text)
 
 
-@dataclass(frozen=True)
-class _PaddedFile(DataFile):
-    empty: tuple[str, ...] = ()
-
-    @property
-    def partition(self) -> dict[str, Any]:
-        return dict.fromkeys(self.empty) | super().partition
-
-    @functools.cached_property
-    def period(self) -> tuple[datetime, timedelta] | None:
-        return DataFile(self.name, self.path, self.size, self.modified, self.relative).period
-
-
 def padded(file: DataFile, keys: set[str]) -> DataFile:
     """The file, with an empty column for each of these keys that it lacks."""
-    if not keys:
-        return file
-    members = {member.name: getattr(file, member.name) for member in dataclasses.fields(file)}
-    return _PaddedFile(**members, empty=tuple(sorted(keys)))
+    nulls = tuple((key, None) for key in sorted(keys))
+    return dataclasses.replace(file, constants=nulls + file.constants)
 
 
 def marks_of(files: list[DataFile]) -> Files:
@@ -99,6 +81,9 @@ def partitions_of(files: list[DataFile]) -> list[Partition]:
         if file.period:
             start, length = file.period
             key = start.isoformat()[: 10 if length.days else 13]
+        elif file.table:
+            values = (f"{key}={value}" for key, value in file.constants if value is not None)
+            key = "/".join([file.table.root, *values])
         else:
             key = folder if "/" in file.relative or name.startswith("part-") else file.path
         groups[key].append(file)
@@ -106,7 +91,8 @@ def partitions_of(files: list[DataFile]) -> list[Partition]:
     for key, members in groups.items():
         shown = [file.relative or file.name for file in members]
         folders = [os.path.dirname(name) for name in shown]
-        name = shown[0] if len(members) == 1 else os.path.basename(key)
+        is_lone = len(members) == 1 and not members[0].table
+        name = shown[0] if is_lone else os.path.basename(key)
         if all(folders) and key != members[0].path and not os.path.isabs(shown[0]):
             name = os.path.commonpath(folders) or name
         period = None

@@ -34,7 +34,8 @@ from fmstream.retraining.partitions import marks_of, partitions_of, seconds_of
 from fmstream.retraining.store import EarlierColumns, RejectedReport, Rejection, Run, Store
 from fmstream.sources.dataset import Dataset, Piece
 from fmstream.sources.inputs import Data, files_at, locations_of
-from fmstream.sources.listing import select
+from fmstream.sources.lakes import Lake
+from fmstream.sources.listing import once_each, select
 from fmstream.state.file import TensorFile, is_tensor_file
 from fmstream.state.parameters import Parameters
 from fmstream.state.saved import SavedModel
@@ -74,12 +75,9 @@ def update(
         parent = _parent_of(store, settings)
         settings = checked(parent.settings if parent else settings)
         settings = dataclasses.replace(settings, room_to_grow=True)
-        files = {
-            file.path: file
-            for location in locations
-            for file in files_at(location, store.live is None)
-        }
-        partitions = partitions_of(select([*files.values()], settings.where))
+        lakes: dict[str, Lake] = {}
+        files = [file for at in locations for file in files_at(at, lakes, store.live is None)]
+        partitions = partitions_of(select(once_each(files), settings.where))
         accept = [accept] if isinstance(accept, str) else accept
         tasks, others = plan_update(partitions, store, settings, accept, time.time())
         report: Report = {"verdict": "nothing new", "problems": [], "exit_code": 0}
@@ -294,7 +292,8 @@ def _conclude(
             )
         with candidate.progress.phase("saving"):
             report["occupancy"] = versions.write(candidate, parent.model if parent else None)
-    rewritten = {task.partition.key for task in tasks if task.replaces}
+    entered = {entry.name for entry in journal.entries}
+    rewritten = {t.partition.key for t in tasks if t.replaces and t.partition.name in entered}
     store.enter(
         [entry for entry in journal.entries if entry.version <= store.last_version], rewritten
     )

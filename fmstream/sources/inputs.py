@@ -15,13 +15,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from fmstream.errors import DataError, UsageError
+from fmstream.errors import DataError, UsageError, refuse_credentials
 from fmstream.files import needing_room
 from fmstream.progress import log
 from fmstream.sources.batch import Request
 from fmstream.sources.dataset import Dataset, Piece
 from fmstream.sources.failures import blaming
-from fmstream.sources.listing import DataFile, list_files, select
+from fmstream.sources.lakes import Lake
+from fmstream.sources.listing import DataFile, list_files, once_each, select
 from fmstream.sources.parquet import ParquetReader
 
 # A path, glob, URI or "-"; a list of them; a dict of columns; a list of row dicts; or an Arrow
@@ -58,6 +59,7 @@ def open_data(data: Data, request: Request, scratch: Path | None = None) -> Iter
             files.append(DataFile(name, str(path.absolute()), size, 0, digest=digest))
 
         files: list[DataFile] = []
+        lakes: dict[str, Lake] = {}
         locations = locations_of(data)
         if locations is None and (table := as_table(data)) is not None:
             yield Dataset([Piece(table)], request)
@@ -75,8 +77,8 @@ def open_data(data: Data, request: Request, scratch: Path | None = None) -> Iter
                 with copy(location, files) as file, open(location, "rb") as pipe:
                     shutil.copyfileobj(pipe, file, 1 << 20)
             else:
-                files += files_at(location)
-        if not (files := select(files, reading.where)):
+                files += files_at(location, lakes)
+        if not (files := select(distinct(files, locations or []), reading.where)):
             raise DataError(f"No partition passes --where {' '.join(reading.where)}.")
         yield Dataset([*map(Piece, files)], request)
 
@@ -84,16 +86,28 @@ def open_data(data: Data, request: Request, scratch: Path | None = None) -> Iter
 def locations_of(data: Data) -> list[str] | None:
     items = data if isinstance(data, list | tuple) else [data]
     if items and all(isinstance(item, str | os.PathLike) for item in items):
-        return [os.fspath(item) for item in items]
+        locations = [os.fspath(item) for item in items]
+        for location in locations:
+            refuse_credentials(location)
+        return locations
     return None
 
 
-def files_at(location: str, required: bool = True) -> list[DataFile]:
+def distinct(files: list[DataFile], locations: list[str]) -> list[DataFile]:
+    """The files of all locations, each once."""
+    if not files:
+        raise DataError(f"Nothing to read at {locations[0]}: its table's log does not name it.")
+    return once_each(files)
+
+
+def files_at(location: str, lakes: dict[str, Lake], required: bool = True) -> list[DataFile]:
     with blaming(location):
-        listed = list_files(location)
+        listed = list_files(location, lakes)
     # Spark and Hadoop write a text file of no bytes for a task with no rows.
     files = [f for f in listed if f.size or not f.relative or ParquetReader.recognises(f, b"")]
-    if required and not files:
+    if not listed and os.path.isfile(location):  # A shell's glob names removed files too.
+        log.info(f"{location} is passed over: its table's log does not name it.")
+    elif required and not files:
         found = f"{listed[0].name} is empty" if listed else "it has no data files"
         raise DataError(f"Nothing to read at {location}: {found}.")
     if len(files) < len(listed):
@@ -151,7 +165,7 @@ def _text(value: Any) -> str | None:
 def fingerprint(dataset: Dataset) -> dict[str, str]:
     """For each input, something that changes when it does."""
     prints = {}
-    for number, source in enumerate(piece.source for piece in dataset.pieces):
+    for source in (piece.source for piece in dataset.pieces):
         if not isinstance(source, DataFile):
             digest = xxhash.xxh3_128()
             for records in source.to_batches(1 << 16):
@@ -162,6 +176,5 @@ def fingerprint(dataset: Dataset) -> dict[str, str]:
         elif source.digest:
             prints[source.name] = source.digest
         else:
-            again = f" (again, as input {number + 1})" if source.path in prints else ""
-            prints[source.path + again] = f"{source.size} bytes, modified {source.modified}"
+            prints[source.path] = f"{source.size} bytes, modified {source.modified}"
     return prints

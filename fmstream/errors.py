@@ -32,6 +32,17 @@ class UsageError(FmstreamError, ValueError):
     exit_code = 2
 
 
+class MissingExtraError(UsageError, ImportError):
+    """An optional library is not installed."""
+
+    @classmethod
+    def of(cls, extra: str, purpose: str) -> "MissingExtraError":
+        return cls(
+            f"{purpose} needs the '{extra}' extra: in a clone of fmstream, "
+            f"run pip install '.[{extra}]'."
+        )
+
+
 class DataError(FmstreamError, ValueError):
     """The data cannot be read as asked."""
 
@@ -119,7 +130,4 @@ def refuse_credentials(location: str) -> None:
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     if not all(importlib.util.find_spec(module) for module in modules):
-        raise UsageError(
-            f"{purpose} needs the '{extra}' extra: in a clone of fmstream, "
-            f"run pip install '.[{extra}]'."
-        )
+        raise MissingExtraError.of(extra, purpose)

@@ -5,20 +5,25 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_random_state
-from sklearn.utils.multiclass import type_of_target, unique_labels
-from sklearn.utils.validation import (
-    check_array,
-    check_consistent_length,
-    check_is_fitted,
-    column_or_1d,
-    validate_data,
-)
 
 from fmstream import api
-from fmstream.sources.inputs import as_table
+from fmstream.errors import MissingExtraError
+from fmstream.sources.inputs import as_array, as_table
+
+try:
+    from scipy import sparse
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import check_random_state
+    from sklearn.utils.multiclass import type_of_target, unique_labels
+    from sklearn.utils.validation import (
+        check_array,
+        check_consistent_length,
+        check_is_fitted,
+        column_or_1d,
+        validate_data,
+    )
+except ModuleNotFoundError as error:
+    raise MissingExtraError.of("sklearn", "fmstream.sklearn") from error
 
 LABEL, WEIGHT = "(label)", "(weight)"
 
@@ -59,7 +64,10 @@ class _Estimator(BaseEstimator):
             table: pa.Table = as_table(X)
             named = hasattr(self, "feature_names_in_")
             return table if named else table.rename_columns(self._names())
-        is_text = getattr(X, "dtype", np.dtype(float)).kind in "US"
+        if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "USO":
+            X = np.asarray(X, object)  # NumPy would turn numbers beside text into text.
+        kind = getattr(X, "dtype", np.dtype(float)).kind
+        is_text = kind in "UST" or (kind == "O" and any(isinstance(x, str) for x in np.ravel(X)))
         options = {"accept_sparse": "csr", "ensure_all_finite": False}
         X = validate_data(self, X, reset=reset, dtype=None if is_text else "numeric", **options)
         if reset:
@@ -70,7 +78,7 @@ class _Estimator(BaseEstimator):
                 {"x": pa.MapArray.from_arrays(X.indptr, X.indices, X.data.astype(float))}
             )
         X = X.toarray() if sparse.issparse(X) else X
-        return pa.table([*X.T], names=self._names())
+        return pa.table([*map(as_array, X.T)], names=self._names())
 
     def _names(self) -> list[str]:
         if hasattr(self, "feature_names_in_"):

@@ -5,12 +5,14 @@ import os
 import sys
 from pathlib import Path
 
+import boto3
 import numpy as np
 import pyarrow as pa
 import pytest
 from days import name_of, publish, rows_learned, statuses, update
 from deltalake import DeltaTable, write_deltalake
 from helpers import clicks, run, write
+from moto.server import ThreadedMotoServer
 
 import fmstream
 from fmstream.errors import DataError, UsageError
@@ -157,3 +159,28 @@ def test_a_secret_in_a_uri_is_neither_shown_nor_recorded(model_folder):
         done = run(*words, code=2)
         assert "hush" not in done.stdout + done.stderr
     assert not any(b"hush" in path.read_bytes() for path in Path().glob("*/*") if path.is_file())
+
+
+def test_tables_and_odd_keys_on_s3(model, monkeypatch):
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(f"AWS_{name}", "a")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    options = f"?scheme=http&endpoint_override={url.removeprefix('http://')}&region=us-east-1"
+    append(0, dated=True)
+    DeltaTable("log").delete("n < 500")
+    try:
+        client = boto3.client("s3", endpoint_url=url, region_name="us-east-1")
+        client.create_bucket(Bucket="lake")
+        for path in filter(Path.is_file, Path("log").rglob("*")):
+            client.put_object(Bucket="lake", Key=str(path), Body=path.read_bytes())
+        for folder in ("log", f"log/{name_of(0)}"):
+            assert len(model.predict(f"s3://lake/{folder}{options}")) == 1500
+        client.put_object(Bucket="lake", Key="odd//a.csv", Body=b"a\n1\n")
+        for folder in ("odd", "odd//a.csv"):
+            with pytest.raises(DataError, match="a key with '//'"):
+                model.predict(f"s3://lake/{folder}{options}")
+    finally:
+        server.stop()

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fmstream.errors import DataError
+from fmstream.errors import DataError, UsageError
 from fmstream.features.encoder import encode
 from fmstream.features.kinds.base import Pairs
 from fmstream.features.schema import Schema
@@ -20,7 +20,7 @@ from fmstream.kernels.blocks import ENTRY, ENTRY_COUNT, HEADER, Block
 from fmstream.kernels.vocabulary import find_row
 from fmstream.sources.batch import Batch, key_of
 from fmstream.sources.inputs import as_array, as_table
-from fmstream.sources.tables import batch_of
+from fmstream.sources.tables import batch_of, plain_table
 from fmstream.state.scorer import Scorer
 
 
@@ -82,6 +82,8 @@ class Online:
         self._split = functools.lru_cache(32)(self._new_split)
 
     def predict_one(self, row: Mapping[str, Any]) -> float:
+        if type(row) is not dict:
+            row = _as_row(row, "predict_one takes")
         prediction: float = self._scorer.link(self._whole.score(row))
         return prediction
 
@@ -103,7 +105,8 @@ class Online:
     def predict_candidates(
         self, context: Mapping[str, Any], candidates: Any
     ) -> NDArray[np.float64]:
-        columns, count = _columns_of(candidates)
+        context = _as_row(context, "The context is")
+        columns, count = _columns_of(candidates, context, self._schema)
         if not count:
             return np.empty(0)
         shared, scorer, schema = self._split(tuple(columns))
@@ -121,15 +124,41 @@ class Online:
         return predictions
 
 
-def _columns_of(candidates: Any) -> tuple[dict[str, pa.Array], int]:
+def _as_row(row: Any, subject: str) -> Any:
+    """Anything with named values will do, such as a pandas Series, but not a frame."""
+    if not hasattr(row, "items") or hasattr(row, "columns"):
+        raise UsageError(
+            f"{subject} one row as a dict, not {type(row).__name__}. "
+            "Use predict for a table or a list of rows."
+        )
+    return row
+
+
+def _columns_of_rows(
+    rows: Sequence[Any], context: Mapping[str, Any], schema: Schema
+) -> dict[str, pa.Array]:
+    """Each column that any row has. A row that lacks one of the model's takes the context's."""
+    try:
+        names = rows[0].keys()
+        if all(row.keys() == names for row in rows):
+            return {key_of(name): as_array([row[name] for row in rows]) for name in names}
+        keyed = [{key_of(name): value for name, value in row.items()} for row in rows]
+    except AttributeError:
+        raise UsageError("The candidates are a table, or a list of dicts.") from None
+    return {
+        key: as_array([row[key] if key in row else look_up(context, key) for row in keyed])
+        for key in map(key_of, schema.columns)
+        if any(key in row for row in keyed)
+    }
+
+
+def _columns_of(
+    candidates: Any, context: Mapping[str, Any], schema: Schema
+) -> tuple[dict[str, pa.Array], int]:
     if isinstance(candidates, Sequence) and candidates:
-        try:
-            values = {name: [row[name] for row in candidates] for name in candidates[0]}
-        except KeyError as error:
-            raise DataError(f"A candidate has no {error}. Pass None if it is missing.") from None
-        return {key_of(name): as_array(cells) for name, cells in values.items()}, len(candidates)
+        return _columns_of_rows(candidates, context, schema), len(candidates)
     table = as_table(candidates)
-    table = pa.table(candidates) if table is None else table
+    table = plain_table(pa.table(candidates)) if table is None else table
     if not table.num_rows:
         return {}, 0
     return batch_of(table.combine_chunks().to_batches()[0], None, "", 0).columns, table.num_rows

@@ -8,6 +8,7 @@ import stat
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
+from datetime import date, datetime, time
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -24,6 +25,7 @@ from fmstream.sources.failures import blaming
 from fmstream.sources.lakes import Lake
 from fmstream.sources.listing import DataFile, list_files, once_each, select
 from fmstream.sources.parquet import ParquetReader
+from fmstream.sources.tables import plain_table
 
 # A path, glob, URI or "-"; a list of them; a dict of columns; a list of row dicts; or an Arrow
 # table, a pandas or Polars frame, or anything else with `__arrow_c_stream__`.
@@ -65,10 +67,8 @@ def open_data(data: Data, request: Request, scratch: Path | None = None) -> Iter
             yield Dataset([Piece(table)], request)
             return
         if locations is None:
-            stream = pa.RecordBatchReader.from_stream(data)
-            with copy("the stream", files) as file, pq.ParquetWriter(file, stream.schema) as writer:
-                for records in stream:
-                    writer.write_batch(records)
+            with copy("the stream", files) as file:
+                _write_stream(pa.RecordBatchReader.from_stream(data), file)
         for location in locations or ():
             if location == "-":
                 with copy("standard input", files) as file:
@@ -81,6 +81,24 @@ def open_data(data: Data, request: Request, scratch: Path | None = None) -> Iter
         if not (files := select(distinct(files, locations or []), reading.where)):
             raise DataError(f"No partition passes --where {' '.join(reading.where)}.")
         yield Dataset([*map(Piece, files)], request)
+
+
+def _write_stream(stream: pa.RecordBatchReader, file: BinaryIO) -> None:
+    schema = plain_table(pa.Table.from_batches([], stream.schema)).schema
+    places = [place for place, column in enumerate(schema) if _fits_parquet(column)]
+    schema = pa.schema([schema[place] for place in places], schema.metadata)
+    with pq.ParquetWriter(file, schema) as writer:
+        for records in stream:
+            writer.write_table(plain_table(pa.table(records.select(places))))
+
+
+def _fits_parquet(column: pa.Field) -> bool:
+    try:
+        pq.ParquetWriter(pa.BufferOutputStream(), pa.schema([column])).close()
+    except pa.ArrowNotImplementedError:
+        log.warning(f"The stream's column '{column.name}' is left out: it holds {column.type}.")
+        return False
+    return True
 
 
 def locations_of(data: Data) -> list[str] | None:
@@ -123,14 +141,14 @@ def as_table(data: Data) -> pa.Table | None:
             names = dict.fromkeys(name for row in data for name in row)
             data = {name: [row.get(name) for row in data] for name in names}
         if isinstance(data, Mapping):
-            return pa.table({str(name): as_array(values) for name, values in data.items()})
+            return plain_table(pa.table({str(name): as_array(v) for name, v in data.items()}))
         if library == "pandas":
             arrays = [as_array(values) for _, values in data.items()]
             return pa.table(arrays, names=list(map(str, data.columns)))
         if isinstance(data, pa.Table | pa.RecordBatch):
-            return pa.table(data)
+            return plain_table(pa.table(data))
         if library == "polars":
-            return data.lazy().collect().to_arrow()
+            return plain_table(data.lazy().collect().to_arrow())
     except (pa.ArrowException, TypeError, AttributeError) as error:
         raise DataError(f"The data is not a table: {error}") from None
     if not hasattr(data, "__arrow_c_stream__"):
@@ -148,6 +166,8 @@ def as_array(values: Any) -> pa.Array:
         maps = (value.items() if isinstance(value, dict) else () for value in values)
         pairs = [[(str(key), number) for key, number in items] for items in maps]
         return pa.array(pairs, pa.map_(pa.string(), pa.float64()))
+    if isinstance(first, date) and not isinstance(first, datetime):
+        values = _with_times(values)
     # Arrow would read a text among lists as a list of its characters.
     if not (isinstance(first, list) and any(isinstance(value, str) for value in values)):
         with contextlib.suppress(pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
@@ -156,6 +176,13 @@ def as_array(values: Any) -> pa.Array:
         lists = (value if isinstance(value, list) else [value] for value in values)
         return pa.array([[*map(_text, items)] for items in lists], pa.list_(pa.string()))
     return pa.array([*map(_text, values)], pa.string())
+
+
+def _with_times(values: Any) -> Any:
+    """Arrow takes the type of the first date, and would cut later times down to their days."""
+    if not any(isinstance(value, datetime) and value == value for value in values):
+        return values
+    return [datetime.combine(v, time()) if type(v) is date else v for v in values]
 
 
 def _text(value: Any) -> str | None:

@@ -18,7 +18,7 @@ from fmstream.sources.batch import (
     rows_per_batch,
 )
 from fmstream.sources.listing import DataFile
-from fmstream.sources.tables import batch_of, flat_names
+from fmstream.sources.tables import batch_of, flat_names, index_columns
 
 MAGIC = b"PAR1"
 SMALL_FILE = 1 << 20
@@ -52,15 +52,19 @@ class ParquetReader(Reader):
     def rows(self) -> int:
         return self._starts[-1]
 
+    @functools.cached_property
+    def not_features(self) -> tuple[tuple[str, str], ...]:  # type: ignore[override]
+        return index_columns(self.names, self._footer.metadata)
+
     def _open(self, **options: Any) -> pq.ParquetFile:
         # Arrow's defaults hold whole column chunks in memory, skip checksums, and wrap INT96
-        # times outside the years 1677 to 2262.
+        # times outside the years 1677 to 2262. Spark writes them in microseconds.
         return pq.ParquetFile(
             self._source,
             pre_buffer=False,
             buffer_size=1 << 18,
             page_checksum_verification=True,
-            coerce_int96_timestamp_unit="ms",
+            coerce_int96_timestamp_unit="us",
             **options,
         )
 

@@ -1,15 +1,58 @@
 """Arrow tables in memory, and the flattening of struct columns that Parquet shares."""
 
 import functools
+import json
+import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fmstream.sources.batch import Batch, Load, Reader, key_of, rows_per_batch
 
 SPARK_VECTOR = ["type", "size", "indices", "values"]
+# What pandas calls an index with no name: in Parquet, and once it has read its own CSV back.
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)*")
 _UNVIEWED = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+
+
+def _unviewed(kind: pa.DataType) -> pa.DataType:
+    """The type with no text views in it, for which Arrow lacks many functions."""
+    if isinstance(kind, pa.DictionaryType):
+        return pa.dictionary(kind.index_type, _unviewed(kind.value_type), kind.ordered)
+    if isinstance(kind, pa.StructType):
+        return pa.struct([child.with_type(_unviewed(child.type)) for child in kind])
+    if isinstance(kind, pa.MapType):
+        return pa.map_(_unviewed(kind.key_type), _unviewed(kind.item_type), kind.keys_sorted)
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        item = _unviewed(kind.value_type)
+        return kind if item == kind.value_type else pa.large_list(item)
+    return _UNVIEWED.get(kind.id, kind)
+
+
+def _plain(array: Any) -> Any:
+    """An array or a chunked array, in a layout that every function takes."""
+    if isinstance(array.type, pa.RunEndEncodedType):
+        array = pc.run_end_decode(array)
+    kind = _unviewed(array.type)
+    return array if kind == array.type else array.cast(kind)
+
+
+def plain_table(table: pa.Table) -> pa.Table:
+    columns = [*map(_plain, table.columns)]
+    return pa.table(columns, names=table.column_names, metadata=table.schema.metadata)
+
+
+def index_columns(names: Sequence[str], metadata: Any = None) -> tuple[tuple[str, str], ...]:
+    """The columns that were a frame's index, by name or by pandas's metadata, as `not_features`."""
+    try:
+        index = json.loads(metadata[b"pandas"])["index_columns"]
+    except (KeyError, TypeError, ValueError):
+        index = []
+    found = (name for name in names if name in index or _UNNAMED_INDEX.fullmatch(name))
+    return tuple((name, "a pandas index") for name in found)
 
 
 def _opens(kind: pa.DataType) -> bool:
@@ -24,14 +67,13 @@ def flat_names(name: str, kind: pa.DataType) -> list[str]:
 
 
 def _flat_arrays(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+    array = _plain(array)
     kind = array.type
     if _opens(kind):
         for child, member in zip(kind, array.flatten(), strict=True):
             yield from _flat_arrays(f"{name}.{child.name}", member)
     elif isinstance(kind, pa.BaseExtensionType):
         yield key_of(name), array.storage
-    elif kind.id in _UNVIEWED:
-        yield key_of(name), array.cast(_UNVIEWED[kind.id])
     else:
         yield key_of(name), array
 
@@ -53,6 +95,7 @@ class TableReader(Reader):
     def __init__(self, table: pa.Table) -> None:
         self.name, self._table = "the table", table
         self.names = [flat for field in table.schema for flat in flat_names(field.name, field.type)]
+        self.not_features = index_columns(self.names, table.schema.metadata)
 
     @property
     def rows(self) -> int:

@@ -26,6 +26,7 @@ from fmstream.features.schema import (
 from fmstream.parallel import in_order
 from fmstream.sources.batch import Batch, Request, key_of, merged
 from fmstream.sources.dataset import PERIOD, Dataset
+from fmstream.sources.tables import index_columns
 
 SAMPLE_ROWS, SAMPLE_VALUES = 60_000, 1_300_000
 MOST_TRIAL_COLUMNS = 100  # Columns times trials. Wider tables are judged column by column.
@@ -157,7 +158,8 @@ def plan(dataset: Dataset, settings: Settings, role_selector: RoleSelector) -> S
     named = {key_of(part) for role in ROLE_SETTINGS for part in getattr(settings, role)}
     named = (named | {*map(key_of, partners)}) - {*map(key_of, settings.ignore)}
     ignored = [n for n in columns.matching(settings.ignore, "ignore") if key_of(n) not in named]
-    aside = {name: what for name, what in dataset.first.not_features if name not in given}
+    not_features = (*dataset.first.not_features, *index_columns(columns.own))
+    aside = {name: what for name, what in not_features if name not in given}
     aside |= dict.fromkeys(ignored, "named by --ignore")
     aside |= {values: f"the values of {indices}" for indices, values in partners.items()}
     about = {target.label: "label", target.weight: "weight", target.views: "views"}

@@ -1,6 +1,7 @@
 """Turn a kernel into an object file. Only this module, and those it imports, import Numba."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -18,6 +19,18 @@ OPTIONS = {"_nrt": False, "error_model": "numpy"}
 WORD = ir.IntType(64)
 
 
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for a user's own functions: kernels have no form that Python runs."""
+    numba.config.reload_config()
+    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
+    try:
+        yield
+    finally:
+        numba.config.DISABLE_JIT = disabled
+
+
+@_jit_enabled()
 def compile_kernel(
     function: Callable[..., int],
     arguments: tuple[Any, ...],

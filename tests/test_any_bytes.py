@@ -22,12 +22,15 @@ STARTS = {
     "one column": b"a\n1\n",
     "csv": b"a,click\n1,0\n",
     "tsv": b"a\tb\tclick\r\n",
+    "spaces": b"a b  click\n1 2 0\n",
+    "json": b'{"a":1,"click":0}\n',
     "libsvm": b"1 3:0.5\n",
     "libffm": b"1 0:3:0.5 1:4:1\n",
 }
 # Bytes that are drawn evenly seldom mean anything to a parser.
 TOKENS = [bytes([byte]) for byte in b'\n\n\r\r,,""  \t;|::#.-+e019aq\0\xff']
 TOKENS += [b"\r\n", b"\xef\xbb\xbf", b" 1:2", b" 1:2:3", b"qid:", b"9" * 19, b"click", b"\xc3\xa9"]
+TOKENS += [b"\\", b'\\"', b'{"a":', b"}\n", b"[", b"]", b"null"]
 BODIES = st.lists(st.sampled_from(TOKENS) | st.binary(max_size=3), max_size=60).map(b"".join)
 CHUNKS = st.sampled_from([1, 7, 30, lines.CHUNK])
 
@@ -78,13 +81,13 @@ def test_any_bytes_give_whole_batches_or_a_clear_error(start, body, chunk, pack,
 @example(rows=[("a", "\n")] * 40 + [("b", "\r")] * 2000, chunk=lines.CHUNK)
 def test_line_ends_may_be_mixed(width, rows, chunk):
     text = io.StringIO()
-    for cell, ending in [("", "\n"), *rows]:
+    for cell, ending in [("_", "\n"), *rows]:
         csv.writer(text, lineterminator="\r\n").writerow([f"x{cell}y{n}" for n in range(width)])
         text.seek(text.tell() - 2)
         text.write(ending)
         text.truncate()
     batches, _ = read(text.getvalue(), chunk, separator=",")
-    found = [cell for batch in batches for cell in batch.columns["xy0"].to_pylist()]
+    found = [cell for batch in batches for cell in batch.columns["x_y0"].to_pylist()]
     assert found == [f"x{cell}y0" for cell, _ in rows]
 
 

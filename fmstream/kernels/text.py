@@ -1,4 +1,4 @@
-"""Byte scans of text files: where delimited rows end, and cells that are counts."""
+"""Byte scans of text files: their lines and quotes, and cells that are counts."""
 
 from numpy import int64 as i64
 from numpy import uint8 as u8
@@ -8,10 +8,6 @@ from fmstream.kernels.runtime.simd import Pointer, load_word
 
 QUOTE, SPACE, TAB, RETURN, NEWLINE, COLON, HASH = b'" \t\r\n:#'
 PLUS, MINUS, POINT, ZERO, NINE, LOWER_E, LOWER_Q = b"+-.09eq"
-
-# What `find_rows` writes for each row, and the kinds of row.
-END, LINE, CELLS, KIND, ROW_FACTS = range(5)
-FILLED, BLANK, STRAY_QUOTE, UNFINISHED = range(4)
 
 
 @kernel
@@ -34,50 +30,6 @@ def count_marks(text: Pointer, size: int, counts: Pointer) -> int:
         counts[1] += quotes
         counts[2] += padded
     return 0
-
-
-@kernel
-def find_rows(text: Pointer, size: int, separator: int, rows: Pointer) -> int:
-    """Describe each row of a text of whole lines, and return how many there are.
-
-    A quote that follows padding is moved to the start of its cell, where Arrow expects it.
-    A CR that ends a row becomes LF, so that it cannot pair up with an LF when rows are dropped.
-    """
-    count, line, first_line, cells, cell_start = 0, 0, 0, 1, 0
-    kind, quoted, fresh, opened_on = BLANK, False, True, 0
-    at = 0
-    while at < size:
-        byte = text[at]
-        at += 1
-        ends = byte == NEWLINE or (byte == RETURN and (at == size or text[at] != NEWLINE))
-        line += ends
-        if quoted:
-            if byte == QUOTE and text[at] == QUOTE:
-                at += 1
-            elif byte == QUOTE:
-                quoted, after = False, text[at]
-                closes = after == separator or after <= SPACE
-                kind = STRAY_QUOTE if line > opened_on and not closes else kind
-                continue
-            kind = FILLED if kind == BLANK else kind
-        elif byte == separator:
-            cells, cell_start, fresh = cells + 1, at, True
-        elif ends:
-            text[at - 1] = NEWLINE
-            facts = count * ROW_FACTS
-            rows[facts + END], rows[facts + LINE] = at, first_line
-            rows[facts + CELLS], rows[facts + KIND] = cells, kind
-            count, first_line, cells, cell_start, kind, fresh = count + 1, line, 1, at, BLANK, True
-        elif byte == QUOTE and fresh:
-            text[at - 1] = SPACE
-            text[cell_start] = QUOTE
-            quoted, fresh, opened_on = True, False, line
-        elif byte != SPACE and byte != RETURN and byte != TAB:
-            kind, fresh = FILLED if kind == BLANK else kind, False
-    if quoted:
-        facts = count * ROW_FACTS
-        rows[facts + END], rows[facts + LINE], rows[facts + KIND] = size, first_line, UNFINISHED
-    return count + quoted
 
 
 @kernel

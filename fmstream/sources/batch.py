@@ -61,6 +61,14 @@ def invalid_rows(array: pa.Array, attempt: Callable[[pa.Array], object]) -> list
     return []
 
 
+def check_width(name: str, columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise DataError(
+            f"{name} has {columns:,} columns; the limit is {MOST_COLUMNS:,}. "
+            "Put sparse features in one map column, or in libsvm text."
+        )
+
+
 def check_lengths(columns: Mapping[str, pa.Array], rows: int, place: str) -> None:
     """Kernels write a code for each cell into room for `rows`."""
     for key, column in columns.items():
@@ -184,11 +192,7 @@ class Reader(ABC):
         return self.loads(keys)
 
     def check_names(self) -> None:
-        if len(self.names) > MOST_COLUMNS:
-            raise DataError(
-                f"{self.name} has {len(self.names):,} columns; the limit is {MOST_COLUMNS:,}. "
-                "Put sparse features in one map column, or in libsvm text."
-            )
+        check_width(self.name, len(self.names))
         keys = sorted(filter(None, map(key_of, self.names)))
         for key, following in itertools.pairwise(keys):
             if key == following:

@@ -9,10 +9,23 @@ import pyarrow as pa
 import pyarrow.csv as pcsv
 from numpy.typing import NDArray
 
-from fmstream.kernels.text import BLANK, CELLS, END, FILLED, KIND, LINE, UNFINISHED
+from fmstream.kernels.rows_of_text import (
+    BACKSLASH,
+    BLANK,
+    CELLS,
+    DOUBLED,
+    END,
+    KIND,
+    LINE,
+    NO_QUOTES,
+    QUOTE,
+    SLASH,
+    STRAY_QUOTE,
+)
 from fmstream.sources.batch import Batch, Request, check_lengths, invalid_rows, key_of
-from fmstream.sources.dialect import NOT_TEXT, describe_rows, sniff
-from fmstream.sources.lines import Bytes, Chunk, LineReader
+from fmstream.sources.dialect import Rows, sniff
+from fmstream.sources.headers import Header
+from fmstream.sources.lines import NOT_TEXT, Bytes, Chunk, LineReader
 from fmstream.sources.listing import DataFile
 
 PARSED_AT_ONCE = 1 << 19  # Bytes. Arrow converts a block column by column, so it should be cached.
@@ -28,7 +41,7 @@ class DelimitedReader(LineReader):
 
     def __init__(self, file: DataFile, head: bytes, request: Request) -> None:
         dialect = sniff(file.name, head, request)
-        self._separator = dialect.separator
+        self._spelling, self._header = dialect.spelling, Header(file.name, dialect.header)
         super().__init__(file, head, request.reading.encoding, dialect.skip)
         # A column with no name is a spreadsheet's margin or a data frame's index.
         self.names, self.headerless = list(filter(None, dialect.names)), dialect.headerless
@@ -36,14 +49,21 @@ class DelimitedReader(LineReader):
         label = key_of(request.label or "")
         self._label = label if label in self._keys else None
 
-    def _describe(self, chunk: Chunk) -> NDArray[np.int64]:
-        return describe_rows(chunk.text, chunk.lines, self._separator)
+    def _is_plain(self, chunk: Chunk) -> bool:
+        """Whether Arrow reads the chunk's quotes and separators as they are meant."""
+        quotes, text = self._spelling.quotes, chunk.text
+        if self._spelling.runs or not chunk.plain_quotes:
+            return False
+        if quotes == NO_QUOTES or (quotes == DOUBLED and not chunk.quotes):
+            return not chunk.quotes
+        slashes = np.flatnonzero(text == SLASH)
+        return not len(slashes) if quotes == BACKSLASH else QUOTE not in text[slashes + 1]
 
     def whole_rows(self, chunk: Chunk) -> int:
-        if chunk.plain_quotes:
+        if not chunk.quotes or (chunk.plain_quotes and self._spelling.quotes == DOUBLED):
             return len(chunk.text)
-        rows = self._describe(chunk)
-        return int(rows[rows[:, KIND] != UNFINISHED, END].max(initial=0))
+        rows = Rows(chunk.text, chunk.lines, self._spelling, len(self._keys), more=True)
+        return rows.bytes_before(len(rows.facts))
 
     def _read(self, text: Bytes, keys: Sequence[str], longest: int) -> dict[str, pa.Array]:
         table = pcsv.read_csv(
@@ -52,7 +72,7 @@ class DelimitedReader(LineReader):
                 use_threads=False, block_size=max(PARSED_AT_ONCE, longest), column_names=self._keys
             ),
             pcsv.ParseOptions(
-                delimiter=chr(self._separator), ignore_empty_lines=len(self._keys) > 1
+                delimiter=chr(self._spelling.separator), ignore_empty_lines=len(self._keys) > 1
             ),
             pcsv.ConvertOptions(
                 column_types=dict.fromkeys(keys, pa.string()),
@@ -65,20 +85,23 @@ class DelimitedReader(LineReader):
 
     def parse(self, chunk: Chunk, keys: Sequence[str]) -> Batch:
         """Trust Arrow alone when each line gives a row. Otherwise look at every byte."""
-        if chunk.plain_quotes:
+        if self._is_plain(chunk):
             with contextlib.suppress(pa.ArrowInvalid):
                 extra = [self._label] if self._label and self._label not in keys else []
                 columns = self._read(chunk.text, [*keys, *extra], 0)
                 label = columns[self._label] if self._label else None
                 rows = len(columns[keys[0]])
-                if rows == chunk.lines and not (label is not None and label.null_count):
+                whole = rows == chunk.lines and not (label is not None and label.null_count)
+                if whole and not len(self._header.suspects(columns.values())):
                     first = chunk.first_line
                     columns = {key: columns[key] for key in keys}
                     return Batch(columns, rows, lambda row: f"{self.name}, line {first + row}")
         return self._parse_carefully(chunk, keys)
 
     def _parse_carefully(self, chunk: Chunk, keys: Sequence[str]) -> Batch:
-        rows, width = self._describe(chunk), len(self._keys)
+        width = len(self._keys)
+        rewritten = Rows(chunk.text, chunk.lines, self._spelling, width)
+        rows, text = rewritten.facts, rewritten.text
         sizes = np.diff(rows[:, END], prepend=0)
         # Empty cells alone are a row of missing values, unless the file has labels.
         is_row = (rows[:, KIND] != BLANK) | ((rows[:, CELLS] == width) & (self._label is None))
@@ -88,18 +111,22 @@ class DelimitedReader(LineReader):
                 is_row & ((rows[:, CELLS] != width) | (rows[:, KIND] > BLANK))
             )
         }
-        faults.update(dict.fromkeys(_undecodable(chunk.text, rows[:, END]), NOT_TEXT))
+        faults.update(dict.fromkeys(_undecodable(text, rows[:, END]), NOT_TEXT))
         readable = is_row.copy()
         readable[list(faults)] = False
-        text = chunk.text if readable.all() else chunk.text[np.repeat(readable, sizes)]
+        text = text if readable.all() else text[np.repeat(readable, sizes)]
         columns = {key: pa.array([], pa.string()) for key in keys}
         if len(text):
             # Arrow drops one byte-order mark. It gets its own, so that it sees the same rows.
             text = np.concatenate([_MARK, text])
             columns = self._read(text, keys, len(text))
         check_lengths(columns, int(readable.sum()), f"{self.name}, line {chunk.first_line}")
-        if faults:
-            places = pa.array((np.cumsum(readable) - 1)[is_row], mask=~readable[is_row])
+        places = np.cumsum(readable) - 1
+        suspects = np.flatnonzero(readable)[self._header.suspects(columns.values())]
+        headers = [row for row in suspects if self._header.is_repeated_by(rewritten.cells(row))]
+        is_row[headers] = False
+        if faults or headers:
+            places = pa.array(places[is_row], mask=~readable[is_row])
             columns = {key: column.take(places) for key, column in columns.items()}
         lines, positions = chunk.first_line + rows[is_row, LINE], np.cumsum(is_row) - 1
         return Batch(
@@ -110,8 +137,11 @@ class DelimitedReader(LineReader):
         )
 
     def _fault(self, row: NDArray[np.int64]) -> str:
-        if row[KIND] not in (FILLED, BLANK):
-            return "a quote is left open, and swallows the rows after it. Close or remove it."
+        if row[KIND] == STRAY_QUOTE:
+            return (
+                "a quote is left open, and would swallow the rows after it. Close or remove it. "
+                "If no cell is quoted, give --quotes none; if this one is, --quotes doubled."
+            )
         cells, width = row[CELLS], len(self._keys)
         place = (
             f"column '{self._keys[cells]}' is missing."

@@ -2,8 +2,11 @@
 
 import contextlib
 import itertools
+import lzma
 import re
 import time
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -16,6 +19,7 @@ Result = TypeVar("Result")
 PAUSES = (0.1, 0.4, 1.6)  # Seconds before each further attempt.
 # Arrow raises OSError for damaged content too. Only the text says that the system or S3 failed.
 _FROM_STORAGE = re.compile(r"\[errno \d+\]|AWS Error", re.IGNORECASE)
+_FROM_UNPACKING = (EOFError, NotImplementedError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 
 @contextlib.contextmanager
@@ -23,7 +27,7 @@ def blaming(name: str) -> Iterator[None]:
     """Name the file in whatever Arrow raises about it."""
     try:
         yield
-    except (pa.ArrowException, OSError, UnicodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeError, *_FROM_UNPACKING) as error:
         if isinstance(error, MemoryError):
             raise
         cause = " ".join(str(error).split())

@@ -1,6 +1,7 @@
 """Text files as UTF-8 chunks of whole rows, which threads then parse independently."""
 
 import codecs
+import contextlib
 import dataclasses
 import functools
 from abc import abstractmethod
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from fmstream.errors import DataError
 from fmstream.kernels.text import NEWLINE, RETURN, count_marks
 from fmstream.sources.batch import BATCH_ROWS, BATCH_VALUES, Batch, Load, Reader
+from fmstream.sources.compression import codec_of, decompressed
 from fmstream.sources.failures import retried
 from fmstream.sources.listing import DataFile
 
@@ -21,7 +23,7 @@ CHUNK = 6 << 20
 CHUNK_ROWS, CHUNK_CELLS = 4 * BATCH_ROWS, 4 * BATCH_VALUES  # Short rows grow when they are parsed.
 HEAD = 1 << 18
 LONGEST_ROW = 32 << 20
-CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
+NOT_TEXT = "not UTF-8 text. Name the encoding that it was saved in with --encoding."
 MEASURED = 1 << 20  # Bytes of a compressed file, from which its compression is judged.
 
 Bytes = NDArray[np.uint8]
@@ -32,20 +34,17 @@ class Chunk(NamedTuple):
     first_line: int
     lines: int
     plain_quotes: bool  # They pair up, and none follows a space.
+    quotes: int
 
 
-def _codec(file: DataFile) -> str | None:
-    with file.open() as source:
-        start = source.read(4)
-    return next((codec for magic, codec in CODECS.items() if start.startswith(magic)), None)
-
-
-def open_text(file: DataFile, encoding: str) -> pa.NativeFile:
+@contextlib.contextmanager
+def open_text(file: DataFile, encoding: str) -> Iterator[pa.NativeFile]:
     """The file's content, decompressed and in UTF-8."""
-    stream = file.filesystem.open_input_stream(file.path, compression=_codec(file))
-    if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
-        return stream
-    return pa.transcoding_input_stream(stream, encoding, "utf-8")
+    with file.open() as source, decompressed(file.name, source, codec_of(file)) as stream:
+        if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
+            yield stream
+        else:
+            yield pa.transcoding_input_stream(stream, encoding, "utf-8")
 
 
 def read_head(file: DataFile, encoding: str) -> bytes:
@@ -61,7 +60,7 @@ def read_head(file: DataFile, encoding: str) -> bytes:
 def _decompressed_size(file: DataFile) -> int:
     """Exact for a file that is small on disk, which may hold any amount."""
     size = 0
-    with file.open() as source, pa.CompressedInputStream(source, _codec(file)) as stream:
+    with file.open() as source, decompressed(file.name, source, codec_of(file)) as stream:
         while part := stream.read_buffer(HEAD).size:
             size += part
             if MEASURED <= source.tell() < file.size:
@@ -82,7 +81,8 @@ def _row_size(text: bytes) -> float:
 def _chunk(text: Bytes, first_line: int) -> Chunk:
     counts = np.zeros(3, np.int64)
     count_marks(text, len(text), counts)
-    return Chunk(text, first_line, int(counts[0]), counts[1] % 2 == 0 and counts[2] == 0)
+    lines, quotes, padded = counts.tolist()
+    return Chunk(text, first_line, lines, quotes % 2 == 0 and padded == 0, quotes)
 
 
 def count_lines(text: bytes) -> int:
@@ -111,7 +111,7 @@ class LineReader(Reader):
         self._row_size = _row_size(head[skip:])
         whole = len(head) < HEAD
         self._body = head[skip:] if whole else None
-        self._compressed = not whole and _codec(file) is not None
+        self._compressed = not whole and codec_of(file) is not None
         self._seekable = not self._compressed and codecs.lookup(encoding).name == "utf-8"
 
     @functools.cached_property

@@ -83,6 +83,7 @@ class Reading:
     no_header: bool = option(False, "", "Text files have no header: columns are c0, c1, ...")
     columns: Names = option((), "COLS", "Names for the columns of files that have no header.")
     decimal: Literal[".", ","] | None = option(None, "", "Decimal mark, where 1,234 is ambiguous.")
+    time_format: str | None = option(None, "FORMAT", "How times are spelled, as in %d/%m/%Y %H:%M.")
     where: Names = option((), "TEST", "Keep Hive partitions that pass, as in 'date>=2026-01-01'.")
     skip_bad_rows: int = option(0, "N", "Go on past at most N bad rows, and count them.", low=0)
     threads: int | None = option(None, "N", "Default: the cores this process may use.", 1, 1024)
@@ -181,7 +182,6 @@ class Settings(Reading):
     weight: str | None = option(None, "COL", "The column of row weights.")
     views: str | None = option(None, "COL", "Rows are totals: the label counts clicks out of COL.")
     time: str | None = option(None, "COL", "Validate on the newest rows by COL.")
-    time_format: str | None = option(None, "FORMAT", "How times are spelled, as in %d/%m/%Y %H:%M.")
 
     ignore: Names = option((), "COLS", "Columns to leave out. Names here and below may hold *.")
     categorical: Names = option((), "COLS", "Columns to hash as ids.")

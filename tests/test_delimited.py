@@ -98,15 +98,17 @@ def with_line(line):
     ids=lambda value: value if isinstance(value, str) and len(value) < 70 else "",
 )
 def test_bad_input_names_the_file_and_the_cause(content, cause):
+    named = {"binned": "price"} if "cheap" in cause else {}
     with pytest.raises(DataError, match=f"log.csv.*{cause}"):
-        fmstream.train(write("log.csv", content), **QUICK)
+        fmstream.train(write("log.csv", content), **named, **QUICK)
 
 
-def test_skipping_is_counted_and_capped_and_never_shifts_a_row(model):
+def test_skipping_is_counted_and_capped_and_never_shifts_a_row():
     write("log.csv", with_line(b"ragged\nsite1,ad1,3,cheap,1"))
-    assert fmstream.train("log.csv", skip_bad_rows=2, **QUICK).summary["skipped_rows"] == 2
+    model = fmstream.train("log.csv", skip_bad_rows=2, binned="price", **QUICK)
+    assert model.summary["skipped_rows"] == 2
     with pytest.raises(DataError, match="More than 1 bad rows"):
-        fmstream.train("log.csv", skip_bad_rows=1, **QUICK)
+        fmstream.train("log.csv", skip_bad_rows=1, binned="price", **QUICK)
     expected = np.insert(model.predict(TABLE), 199, [np.nan, np.nan])
     np.testing.assert_array_equal(model.predict("log.csv", skip_bad_rows=2), expected)
 

@@ -119,7 +119,8 @@ def test_scoring_is_safe_across_threads(model):
             np.testing.assert_allclose(found, model.predict(rows), atol=1e-6)
 
 
-def test_one_row_with_a_fault_names_the_column(model):
+def test_one_row_with_a_fault_names_the_column():
+    model = fmstream.train(clicks(400), binned="price", **QUICK)
     row = clicks(1).to_pylist()[0]
     assert model.predict_one({k.upper(): v for k, v in row.items()}) == model.predict_one(row)
     with pytest.raises(DataError, match="'price': 'cheap' is not a number"):

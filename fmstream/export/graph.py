@@ -55,6 +55,20 @@ class Graph:
     def to_int64(self, value: Value) -> Value:
         return self.Cast(value, to=INT64)
 
+    def if_any(self, flags: Value, then: Callable[[], Value], otherwise: Value) -> Value:
+        """Doubles from the nodes that `then` adds, which run only if some flag is set."""
+
+        def branch(build: Callable[[], Value]) -> Any:
+            outer, self.nodes = self.nodes, []
+            result = helper.make_tensor_value_info(self.Identity(build()), DOUBLE, None)
+            inner, self.nodes = self.nodes, outer
+            return helper.make_graph(inner, self.fresh(), [], [result])
+
+        count = self.ReduceSum(self.to_int64(flags), keepdims=0)
+        return self.If(
+            self.Greater(count, 0), then_branch=branch(then), else_branch=branch(lambda: otherwise)
+        )
+
     def first_part(self, texts: Value, **split: Any) -> Value:
         """Of each text, the first part that StringSplit gives."""
         # The extra text keeps the result one column wide when all the others are empty.

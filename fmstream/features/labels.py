@@ -79,16 +79,17 @@ def _amounts(
 
 def row_times(array: pa.Array, schema: Schema, reject: Reject) -> Floats:
     """Times, or any numbers that rise with time."""
-    if not schema.time_format:
+    spelling = schema.time_format_of(schema.target)
+    if not spelling:
         with contextlib.suppress(pa.ArrowException):
             numbers = to_numbers(array, schema.decimal, overlook)
             if not np.isnan(numbers).any():
                 return numbers
-    return to_seconds(array, schema.time_format, reject)
+    return to_seconds(array, spelling, reject)
 
 
 def read_labels(schema: Schema, column: Column) -> Labels:
-    target, decimal = schema.target, schema.decimal
+    target, decimal = schema.target, schema.decimal_of(schema.target)
     objective = objective_named(target.loss)
     array, reject = column(target.label)
     weights: Floats | float = 1.0

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,22 +21,28 @@ from fmstream.features.cells import (
 )
 from fmstream.kernels.text import parse_counts
 
-if TYPE_CHECKING:
-    from fmstream.export.graph import Graph, Value
-
 Floats = NDArray[np.float64]
-MISSING = r"^(|na|n/a|#n/a|nan|null|none|\?|-|\\n)$"
+MISSING = (
+    r"^(|n\.?/?a\.?|n\.?/?d\.?|[-+]?nan|nat|<na>|<?null>?|\(null\)|nil|none|missing|unknown|"
+    r"undefined|not available|#(n/a|null!|div/0!|value!|num!)|\?+|-+|–|—|\.+|\\n)$"
+)
 NOT_A_NUMBER = "is not a number. Mend it, or read the column as ids with --categorical."
-_PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
-_ONNX_PLAIN = r"(?i)[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d\d?)?|inf|infinity)"
-_DECIMAL_POINT = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
-_DECIMAL_COMMA = r"^[-+]?(\d+,\d+(e[-+]?\d+)?|[1-9]\d{0,2}(\.\d{3})+(,\d*)?)$"
-_ORNAMENTS = "^[$€£¥]\\s*|[\\s\u00a0]*[$€£¥%]$|['’\u00a0\u202f]"
+AMBIGUOUS = "is ambiguous: is the comma a decimal mark? Say with --decimal , or --decimal ."
+PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+# Numbers that need their marks changed. A cell like 1,234 is both.
+DECIMAL_POINT = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
+DECIMAL_COMMA = r"^[-+]?(\d+,\d+(e[-+]?\d+)?|[1-9]\d{0,2}(\.\d{3})+(,\d*)?)$"
+CURRENCIES, GROUPERS = "$€£¥", "'’\u00a0\u202f"
+_ORNAMENTS = f"^([-+]?)[{CURRENCIES}] *|[ \u00a0]*[{CURRENCIES}%]$|[{GROUPERS}]"
 _SECONDS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def to_numbers(array: pa.Array, decimal: str | None, reject: Reject) -> Floats:
-    """NaN where a value is missing or rejected."""
+    """NaN where a value is missing or rejected.
+
+    `decimal` decides the cells that can be read both ways. With "", 2.500 is 2.5 and 1,234 is
+    rejected. With None, the other cells of this array decide.
+    """
     array, unit = decoded(array), 1.0
     kind = array.type
     if is_text(kind) or pa.types.is_decimal(kind):
@@ -56,18 +62,9 @@ def to_numbers(array: pa.Array, decimal: str | None, reject: Reject) -> Floats:
 
 def plain_number(value: Any, decimal: str | None) -> float:
     """One Python value. Raises ValueError or TypeError for what only `to_numbers` can judge."""
-    if type(value) is str and (decimal or "_" in value or not value.isascii()):
+    if type(value) is str and (decimal == "," or "_" in value or not value.isascii()):
         raise ValueError
     return math.nan if value is None or value == "" else float(value)
-
-
-def onnx_numbers(graph: "Graph", cells: "Value", are_text: bool) -> "Value":
-    """NaN for text that is no plain number."""
-    if not are_text:
-        return cells
-    texts = graph.trimmed(cells)
-    is_number = graph.RegexFullMatch(texts, pattern=_ONNX_PLAIN)
-    return graph.to_double(graph.Where(is_number, texts, "nan"))
 
 
 def whole_numbers(array: pa.Array) -> NDArray[np.int64] | None:
@@ -108,43 +105,47 @@ def _parse(text: pa.Array, decimal: str | None, reject: Reject) -> Floats:
 
 def _parse_distinct(text: pa.Array, decimal: str | None, reject: Reject) -> Floats:
     text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
-    missing = ~mask_of(text.is_valid()) | mask_of(pc.match_substring_regex(text, MISSING))
-    usable = mask_of(pc.match_substring_regex(text, _PLAIN))
-    percent = np.zeros(len(text), bool)
+    missing = ~mask_of(text.is_valid()) | _matches(text, MISSING)
+    usable = _matches(text, PLAIN)
+    percent = ambiguous = np.zeros(len(text), bool)
     if decimal == "," or not (usable | missing).all():
         percent = mask_of(pc.ends_with(text, "%"))
-        text = pc.replace_substring_regex(pc.replace_substring(text, "−", "-"), _ORNAMENTS, "")
-        text = _with_decimal_points(text, decimal, reject)
-        usable = mask_of(pc.match_substring_regex(text, _PLAIN))
-    reject(np.flatnonzero(~usable & ~missing), NOT_A_NUMBER)
+        mark = decimal_mark(text) if decimal is None else decimal
+        text, ambiguous = _with_decimal_points(_bare(text), mark)
+        usable = _matches(text, PLAIN)
+    reject(np.flatnonzero(ambiguous), AMBIGUOUS)
+    reject(np.flatnonzero(~usable & ~missing & ~ambiguous), NOT_A_NUMBER)
     numbers = np.full(len(text), np.nan)
     numbers[usable] = _floats(text.take(np.flatnonzero(usable)))
     return numbers / np.where(percent, 100, 1)
 
 
-def _decimal_mark(text: pa.Array) -> str | None:
-    """The mark that some cell proves, as 1,5 or 1,234.5 does; None if none does, or both."""
-    text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
-    as_point = mask_of(pc.match_substring_regex(text, f"{_DECIMAL_POINT}|{_PLAIN}"))
-    as_comma = mask_of(pc.match_substring_regex(text, rf"{_DECIMAL_COMMA}|^[-+]?\d+$|inf"))
-    point, comma = (as_point & ~as_comma).any(), (as_comma & ~as_point).any()
-    if point == comma:
-        return None
-    return "." if point else ","
+def _matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return mask_of(pc.match_substring_regex(text, pattern))
 
 
-def _with_decimal_points(text: pa.Array, decimal: str | None, reject: Reject) -> pa.Array:
-    """Take out thousands marks, and turn decimal commas into points."""
-    mark = _decimal_mark(text)
-    if mark is None and decimal is None:
-        reject(
-            np.flatnonzero(mask_of(pc.match_substring_regex(text, r"^[-+]?[\d.]+,\d+$"))),
-            "is ambiguous: is the comma a decimal mark? Say with --decimal , or --decimal .",
-        )
-        return text
-    if (mark or decimal) == ".":
-        pattern, plain = _DECIMAL_POINT, pc.replace_substring(text, ",", "")
-    else:
-        pattern = _DECIMAL_COMMA
-        plain = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
-    return pc.if_else(pc.match_substring_regex(text, pattern), plain, text)
+def _bare(text: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(pc.replace_substring(text, "−", "-"), _ORNAMENTS, r"\1")
+
+
+def decimal_mark(text: pa.Array) -> str:
+    """The mark that more cells prove, as 1,5 or 1,234.5 does. Empty if neither."""
+    text = _bare(pc.ascii_lower(pc.ascii_trim_whitespace(text)))
+    as_point = _matches(text, f"{DECIMAL_POINT}|{PLAIN}")
+    as_comma = _matches(text, rf"{DECIMAL_COMMA}|^[-+]?\d+(e[-+]?\d+)?$|inf")
+    points, commas = (as_point & ~as_comma).sum(), (as_comma & ~as_point).sum()
+    if points == commas:
+        return ""
+    return "." if points > commas else ","
+
+
+def _with_decimal_points(text: pa.Array, mark: str) -> tuple[pa.Array, NDArray[np.bool_]]:
+    """Take out thousands marks, and turn decimal commas into points. Also the cells left open."""
+    as_point, as_comma = _matches(text, DECIMAL_POINT), _matches(text, DECIMAL_COMMA)
+    ambiguous = as_point & as_comma & (not mark)
+    if mark != ",":
+        as_comma = as_comma & ~as_point & ~_matches(text, PLAIN)
+    from_point = pc.replace_substring(text, ",", "")
+    from_comma = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
+    text = pc.if_else(pa.array(as_point & ~ambiguous), from_point, text)
+    return pc.if_else(pa.array(as_comma), from_comma, text), ambiguous

@@ -32,6 +32,11 @@ class Field:
     scale: float = 1.0  # value
     separator: str | None = None  # tags
     squash: bool = False  # sparse: values beyond 1 grow with their logarithm.
+    # The column's spelling: "" if its sample showed none, and None if it was never settled.
+    decimal: str | None = None  # bins, value
+    time_format: str | None = None  # hour, weekday
+    formatted: bool = False  # bins, value: numbers came as text like $5 or 1,000.
+    inferred: bool = False  # bins, hour, weekday: nobody asked for it, so junk is only missing.
 
     @functools.cached_property
     def key(self) -> str:
@@ -82,6 +87,8 @@ class Target:
     time: str | None = None
     newest: float = 0.0  # Tags count from here, where float32 is then most precise.
     time_step: float = 1.0  # The least gap between two times, within which ties are broken.
+    decimal: str | None = None  # Of the label, the weight and the views. As in Field.
+    time_format: str | None = None  # Of the time. As in Field.
 
     @property
     def keys(self) -> list[str]:
@@ -103,8 +110,8 @@ class Schema:
     fields: tuple[Field, ...]  # Single-valued ones first, each run in order of name.
     target: Target
     roles: tuple[Role, ...] = ()
-    time_format: str | None = None
-    decimal: str | None = None
+    time_format: str | None = None  # For columns that have settled none of their own.
+    decimal: str | None = None  # From --decimal, so it overrules the columns' own.
     headerless: tuple[str, ...] = ()  # The training files' columns, if they had no header.
     reading: KeptReading = dataclasses.field(default_factory=KeptReading)
 
@@ -161,6 +168,21 @@ class Schema:
         if labelled:
             keys += self.target.keys
         return list(dict.fromkeys(keys))
+
+    def decimal_of(self, column: Field | Target) -> str | None:
+        return self.decimal or column.decimal
+
+    def time_format_of(self, column: Field | Target) -> str | None:
+        return self.time_format if column.time_format is None else column.time_format
+
+    def respelled(self, decimal: str | None, time_format: str | None) -> "Schema":
+        """With the --decimal and the --time-format of a later command, where it gives them."""
+        schema = dataclasses.replace(self, decimal=decimal or self.decimal)
+        if time_format in (None, self.time_format):
+            return schema
+        fields = tuple(dataclasses.replace(field, time_format=None) for field in self.fields)
+        schema = dataclasses.replace(schema, fields=fields, time_format=time_format)
+        return schema.with_target(time_format=None)
 
     def with_target(self, **changes: Any) -> "Schema":
         return dataclasses.replace(self, target=dataclasses.replace(self.target, **changes))

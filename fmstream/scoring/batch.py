@@ -1,6 +1,5 @@
 """Score a dataset: predictions in order, and metrics overall or by segment."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -29,9 +28,9 @@ def request_of(schema: Schema, reading: Reading) -> Request:
 
 
 def as_read(schema: Schema, dataset: Dataset) -> Schema:
-    """Scoring has no use for the time of a row, and its files may spell numbers their own way."""
-    decimal = dataset.request.reading.decimal or schema.decimal
-    return dataclasses.replace(schema, decimal=decimal).with_target(time=None)
+    """Scoring has no use for the time of a row, and its files may have spellings of their own."""
+    reading = dataset.request.reading
+    return schema.respelled(reading.decimal, reading.time_format).with_target(time=None)
 
 
 def predict_batches(

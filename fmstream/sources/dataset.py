@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import itertools
+import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -35,7 +37,8 @@ SMALL_FILE = 1 << 19  # Bytes. Such files are opened by the jobs, several to eac
 JOB_BYTES, JOB_FILES = 2 << 20, 64
 JOB_ROWS, JOB_VALUES = 1 << 18, 2 * BATCH_VALUES  # The most that a job merges.
 BATCHES_IN_TURN = 64 << 20  # Bytes for each taker, from which whole batches come out even.
-SPOTS = 16
+SPOTS, TEXT_SPOTS = 16, 128  # The row groups that a sample reads, or the places in text.
+HUGE_FILE = 256 << 20
 PERIOD = "(partition date)"  # The key of the column that holds `DataFile.period`.
 WHOLE_SAMPLE_VALUES = 6_000_000  # Smaller data is sampled exactly, and so alike in every format.
 WHOLE_SAMPLE_BYTES = 100 << 20
@@ -187,20 +190,56 @@ class Dataset:
         small = sum(piece.size for piece in self.pieces) <= WHOLE_SAMPLE_BYTES
         if small and total * len(keys) <= WHOLE_SAMPLE_VALUES and len(self.pieces) <= 16 * SPOTS:
             return _thinned(self.map(keys, lambda batch: batch), rows)
-        count = min(
-            len(self.pieces), max(SPOTS, min(16 * SPOTS, rows * len(self.pieces) // max(total, 1)))
-        )
-        spots = -(-SPOTS // count)
+        count = max(2 * SPOTS, min(16 * SPOTS, rows * len(self.pieces) // max(total, 1)))
+        shares = _shares([piece.size for piece in self.pieces], count)
+        threads = max(1, self.threads // len(shares))
 
-        def loads_of(number: int) -> Iterator[Load]:
-            piece = self.pieces[(2 * number + 1) * len(self.pieces) // (2 * count)]
+        def sample_of(number: int) -> list[Batch]:
+            piece, share = self.pieces[number], shares[number]
+            wanted = math.ceil(rows * share)
             # Each file is entered at other places, as files are often sorted alike.
-            places = [(spot + (0.5 + 0.618 * number) % 1) / spots for spot in range(spots)]
-            share = -(-rows // (count * spots))
-            return self._loads(piece, keys, lambda reader, own: reader.spots(own, places, share))
+            shift = (0.5 + 0.618 * number) % 1
 
-        loads = itertools.chain.from_iterable(map(loads_of, range(count)))
-        return _thinned(in_order(lambda load: load(), loads, self.threads), rows)[0], total
+            def places(count: int) -> list[float]:
+                return [(spot + shift) / count for spot in range(count)]
+
+            def read(reader: Reader, own: list[str]) -> Iterator[Load]:
+                if reader.parts > 1:  # Each is read whole, as its rows may be sorted.
+                    parts = {int(at * reader.parts) for at in places(math.ceil(SPOTS * share))}
+                    each = (reader.loads(own, range(part, part + 1)) for part in sorted(parts))
+                    return itertools.chain.from_iterable(each)
+                spots = max(2, round(TEXT_SPOTS * share))
+                if len(shares) >= SPOTS and piece.size > HUGE_FILE:
+                    spots = 1  # To reach a second place, a compressed file is read to its end.
+                return reader.spots(own, places(spots), math.ceil(wanted / spots))
+
+            batches = in_order(lambda load: load(), self._loads(piece, keys, read), threads)
+            return _thinned(batches, wanted, first_draw=number * rows)[0]
+
+        samples = in_order(sample_of, shares, min(self.threads, len(shares)))
+        return _thinned(itertools.chain.from_iterable(samples), rows)[0], total
+
+    def later_columns(self) -> dict[str, str]:
+        """The columns that the first file lacks, each with a file that has it."""
+        step = math.ceil(len(self.pieces) / (16 * SPOTS))
+        others = self.pieces[:0:-step][::-1]
+        known = {*map(key_of, self.first.names), *self.pieces[0].partition, ""}
+        found = {}
+        for reader in in_order(self.open, others, self.threads):
+            for name in reader.names:
+                if key_of(name) not in known:
+                    known.add(key_of(name))
+                    found[name] = reader.name
+        return found
+
+
+def _shares(sizes: list[int], most: int) -> dict[int, float]:
+    """The pieces to sample, by number, with the share of the data that each stands for."""
+    weights = np.maximum(sizes, 1) / np.maximum(sizes, 1).sum()
+    if len(sizes) <= most:
+        return dict(enumerate(weights.tolist()))
+    hit = weights.cumsum().searchsorted((np.arange(most) + 0.5) / most)
+    return {number: hits / most for number, hits in Counter(hit.tolist()).items()}
 
 
 def is_small(piece: Piece) -> bool:
@@ -236,7 +275,7 @@ def _helpings(loads: Iterable[Load]) -> Job:
         yield merged(batches)
 
 
-def _thinned(batches: Iterable[Batch], rows: int) -> tuple[list[Batch], int]:
+def _thinned(batches: Iterable[Batch], rows: int, first_draw: int = 0) -> tuple[list[Batch], int]:
     """The rows whose positions draw the least numbers, and how many rows there were."""
     kept: list[tuple[Batch, np.ndarray]] = []
     seen, ceiling = 0, 1.0
@@ -253,7 +292,7 @@ def _thinned(batches: Iterable[Batch], rows: int) -> tuple[list[Batch], int]:
 
     for batch in batches:
         draws = np.empty(batch.rows, np.float32)
-        draw_uniform(seen, batch.rows, 1, draws)
+        draw_uniform(first_draw + seen, batch.rows, 1, draws)
         seen += batch.rows
         kept.append((batch.take(np.flatnonzero(draws < ceiling)), draws[draws < ceiling]))
         cut(slack=2)

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fmstream.sources.batch import (
-    Batch,
     Load,
     Reader,
     Request,
@@ -24,7 +23,6 @@ MAGIC = b"PAR1"
 SMALL_FILE = 1 << 20
 SMALL_GROUP = 8192  # Rows below which looking at a group's encodings costs more than it saves.
 SMALL_DICTIONARY = 200_000  # Bytes. Arrow repeats the dictionary in every batch.
-FEWEST_SPOTS = 8
 FIRST_ROWS = 1024  # Read before it is known how much memory a row takes.
 
 
@@ -106,27 +104,6 @@ class ParquetReader(Reader):
                 if row < self.rows:
                     fitting = _fitting(records)
                     file.reader.set_batch_size(min(size, fitting))  # Arrow reads it for each batch.
-
-    def spots(self, keys: Sequence[str], places: Sequence[float], rows: int) -> Iterator[Load]:
-        if self.parts < min(len(places), FEWEST_SPOTS):
-            yield from self.loads(keys)  # Arrow cannot seek within a row group.
-            return
-        groups = sorted({int(place * self.parts) for place in places})
-        columns, size = self._columns(keys), rows * len(places) // len(groups)
-
-        def head_of(group: int) -> Batch:
-            file = self._open(metadata=self._footer)
-            most = min(size, self._plan(group, columns)[1])
-            batches = file.iter_batches(min(most, FIRST_ROWS), [group], columns, use_threads=False)
-            head = [next(batches)]
-            if (more := min(most, _fitting(head[0])) - head[0].num_rows) > 0:
-                file.reader.set_batch_size(more)
-                head += itertools.islice(batches, 1)
-            return batch_of(pa.concat_batches(head), keys, self.name, self._starts[group])
-
-        for group in groups:
-            if self._starts[group + 1] > self._starts[group]:
-                yield functools.partial(head_of, group)
 
 
 def _fitting(records: pa.RecordBatch) -> int:

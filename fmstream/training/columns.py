@@ -144,7 +144,6 @@ def with_added(schema: Schema, given: Settings, resolved: Settings, dataset: Dat
             _with_fields(schema, list(found.fields)),
             [role for role in found.roles if role.column in found.columns],
         )
-        schema = dataclasses.replace(schema, time_format=schema.time_format or found.time_format)
     roles = tuple(
         dataclasses.replace(role, reason=GONE)
         if role.reason == DROPPED and not columns.has(role.column)

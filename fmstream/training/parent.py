@@ -123,17 +123,13 @@ def _retargeted(schema: Schema, given: Settings) -> Schema:
     if given.positive and given.positive != target.positive:
         changes |= {"positive": given.positive, "negative": None}
     if given.time and key_of(given.time) != key_of(target.time or ""):
-        changes |= {"time": given.time, "newest": 0.0, "time_step": 1.0}
+        changes |= {"time": given.time, "newest": 0.0, "time_step": 1.0, "time_format": None}
     elif target.time == PERIOD:
         changes["time"] = None
-    return dataclasses.replace(
-        schema.with_target(**changes),
-        roles=tuple(roles),
-        time_format=given.time_format or schema.time_format,
-        decimal=given.decimal or schema.decimal,
-        headerless=given.columns or schema.headerless,
-        reading=schema.reading.under(given),
+    schema = dataclasses.replace(
+        schema.with_target(**changes), roles=tuple(roles), reading=schema.reading.under(given)
     )
+    return schema.respelled(given.decimal, given.time_format)
 
 
 def _conflicts(

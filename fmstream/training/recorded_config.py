@@ -3,7 +3,7 @@
 import fnmatch
 
 from fmstream.config import Settings, to_toml
-from fmstream.features.infer.planning import ROLE_SETTINGS
+from fmstream.features.infer.planning import ONLY_LATER, ROLE_SETTINGS
 from fmstream.features.schema import Schema
 from fmstream.sources.batch import key_of
 from fmstream.state.record import Hyperparameters
@@ -40,7 +40,7 @@ def config_text(spec: ModelSpec, settings: Settings, used: Hyperparameters | Non
 def _ignored(schema: Schema, settings: Settings) -> list[str]:
     """The given patterns, which also hold for other data, and the ignored columns beyond them."""
     # A new model would refuse to ignore what is no column.
-    gone = {key_of(role.column) for role in schema.roles if role.reason == GONE}
+    gone = {key_of(role.column) for role in schema.roles if role.reason in (GONE, ONLY_LATER)}
     gone_parts = [set(key.split(":")) for key in gone]
     patterns = [name for name in settings.ignore if set(key_of(name).split(":")) not in gone_parts]
     covered = gone | {key_of(name) for name in (*patterns, *schema.columns)}

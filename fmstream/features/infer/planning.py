@@ -24,12 +24,14 @@ from fmstream.features.schema import (
     with_distinct_names,
 )
 from fmstream.parallel import in_order
+from fmstream.progress import log
 from fmstream.sources.batch import Batch, Request, key_of, merged
 from fmstream.sources.dataset import PERIOD, Dataset
 from fmstream.sources.tables import index_columns
 
 SAMPLE_ROWS, SAMPLE_VALUES = 60_000, 1_300_000
 MOST_TRIAL_COLUMNS = 100  # Columns times trials. Wider tables are judged column by column.
+ONLY_LATER = "only later files have it"
 ROLE_SETTINGS = tuple(KINDS_OF_ROLE)
 
 # Given a schema, the sample and some candidate schemas: which candidates clearly predict better?
@@ -121,6 +123,34 @@ def _negative_label(target: Target, batches: list[Batch]) -> str | None:
     return others[0] if others else None
 
 
+def _with_spellings(target: Target, batches: list[Batch], settings: Settings) -> Target:
+    def sample(*names: str | None) -> ColumnSample:
+        arrays = [batch.columns[key_of(name)] for name in names if name for batch in batches]
+        residuals = np.zeros(sum(map(len, arrays)))
+        return ColumnSample(
+            str(names[0]), arrays, residuals, len(residuals), settings.decimal, settings.time_format
+        )
+
+    return dataclasses.replace(
+        target,
+        decimal=sample(target.label, target.weight, target.views).mark,
+        time_format=sample(target.time).time_format if target.time else None,
+    )
+
+
+def _left_out(dataset: Dataset, settings: Settings) -> list[Role]:
+    """Report the columns that only later files have."""
+    roles = []
+    for name, file in dataset.later_columns().items():
+        if not any(fnmatch.fnmatchcase(key_of(name), key_of(p)) for p in settings.ignore):
+            log.warning(
+                f"Column '{name}' is in {file} but not in {dataset.first.name}, so it is left "
+                "out. To learn from it, train on the files that have it."
+            )
+            roles.append(Role(name, "ignored", ONLY_LATER))
+    return roles
+
+
 def _with_clock(schema: Schema, batches: list[Batch]) -> Schema:
     arrays = [batch.columns[key_of(str(schema.target.time))] for batch in batches]
     times = np.unique(np.concatenate([row_times(array, schema, overlook) for array in arrays]))
@@ -173,6 +203,7 @@ def plan(dataset: Dataset, settings: Settings, role_selector: RoleSelector) -> S
     batches = merged(batches)
     if target.positive is not None:
         target = dataclasses.replace(target, negative=_negative_label(target, batches))
+    target = _with_spellings(target, batches, settings)
     headerless = tuple(columns.own) if dataset.first.headerless else ()
     schema = Schema(
         (),
@@ -196,6 +227,8 @@ def plan(dataset: Dataset, settings: Settings, role_selector: RoleSelector) -> S
             rows,
             settings.decimal,
             settings.time_format,
+            named=name in given,
+            is_time=name == target.time,
         )
         for name in [*names, *partners.values()]
     }
@@ -212,6 +245,8 @@ def plan(dataset: Dataset, settings: Settings, role_selector: RoleSelector) -> S
 
     decided = dict(zip(names, in_order(decide, names, dataset.threads), strict=True))
 
+    left_out = _left_out(dataset, settings)
+
     def assembled(decisions: dict[str, tuple[Choice, list[Field]]]) -> Schema:
         # Crosses name their parts, so those names are settled first.
         fields = with_distinct_names([field for _, found in decisions.values() for field in found])
@@ -223,12 +258,12 @@ def plan(dataset: Dataset, settings: Settings, role_selector: RoleSelector) -> S
                 for n, (c, _) in decisions.items()
             ),
             *(Role(name, "ignored", reason) for name, reason in aside.items() if name not in about),
+            *left_out,
         ]
         return dataclasses.replace(
             schema,
             fields=in_field_order(fields),
             roles=tuple(roles),
-            time_format=next((s.spelling for s in samples.values() if s.spelling), None),
         )
 
     both = Choice(["categorical", "binned"], "integers that do best as ids and bins together")

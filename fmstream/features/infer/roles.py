@@ -6,16 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fmstream.errors import DataError
 from fmstream.features.ids import EXACT_BELOW
-from fmstream.features.infer import integers
-from fmstream.features.infer.sample import GLANCE, ColumnSample
+from fmstream.features.infer import integers, times
+from fmstream.features.infer.sample import ColumnSample
 from fmstream.features.kinds import KINDS
 from fmstream.features.kinds.base import ColumnKind
 from fmstream.features.kinds.tags import evident_separator
 from fmstream.features.lists import is_list
 from fmstream.features.schema import Field
-from fmstream.features.times import ISO, ambiguity, spellings_of
 
 KINDS_OF_ROLE = {
     "categorical": ["id"],
@@ -48,34 +46,30 @@ def choose(column: ColumnSample) -> Choice:
     if any(kind == pa.bool_() or pa.types.is_fixed_size_binary(kind) for kind in kinds):
         return Choice(["categorical"], "flags" if pa.bool_() in kinds else "bytes")
     if len(column.text):
-        if _are_times(column):
+        if times.are_written_times(column):
             return Choice(["timestamps"], "times")
         if (
-            column.share_matching(r"^[-+−$€£¥]?[\d.,'’\s\x{a0}\x{202f}]+(e[-+]?\d+|E[-+]?\d+)?.?$")
+            column.share_matching(
+                r"^[-+−$€£¥]{0,2}[\d.,'’\s\x{a0}\x{202f}]+(e[-+]?\d+|E[-+]?\d+)?.?$"
+            )
             < 0.7
         ):
             return _choose_for_text(column, "text")
         if column.share_matching(r"^-?0\d+$"):
             return Choice(["categorical"], "digits with leading zeros")
+    if any(_is_categorical_of_integers(array.type) for array in column.arrays):
+        return Choice(["categorical"], "a Categorical of integers")
     return _choose_for_numbers(column)
 
 
-def _are_times(column: ColumnSample) -> bool:
-    if column.share_matching(ISO) > 0.9:
-        return True
-    if column.share_matching(r"^\w{1,9}[-/. ]\w{1,9}[-/., ]+\d{2,4}( .*)?$") < 0.9:
-        return False
-    if column.spelling:
-        return bool(
-            pc.strptime(column.glance, column.spelling, "s", error_is_null=True).null_count
-            < GLANCE // 2
-        )
-    cells = pc.ascii_trim_whitespace(column.text.unique())
-    spellings = spellings_of(cells.filter(pc.match_substring_regex(cells, r"\d")))
-    if len(spellings) > 1:
-        raise DataError(f"Column '{column.name}': '{cells[0]}' {ambiguity(spellings)}")
-    column.spelling = spellings[0] if spellings else None
-    return bool(spellings)
+def _is_categorical_of_integers(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_dictionary(kind) and pa.types.is_integer(kind.value_type))
+
+
+def _are_versions(column: ColumnSample) -> bool:
+    """Whether cells like 4.4.2 show that 12.1 and 12.10 are names."""
+    dotted = pc.match_substring_regex(column.text, r"^\s*\d+(\.\d+){2}")
+    return bool(pc.sum(dotted, min_count=0).as_py() > 0.001 * len(column.text))
 
 
 def _choose_for_text(column: ColumnSample, reason: str) -> Choice:
@@ -91,6 +85,10 @@ def _choose_for_numbers(column: ColumnSample) -> Choice:
     whole = np.array_equal(sample.values, np.trunc(sample.values))
     if column.ambiguous >= max(column.junk, 1):
         return Choice(["binned"], "numbers with commas")  # Reading them stops with the question.
+    if column.junk and column.mark != "," and _are_versions(column):
+        return Choice(["categorical"], "version numbers")
+    if column.junk <= 0.2 * read and (roles := times.roles_of_numeric_times(column)):
+        return Choice(roles, "times written as numbers")
     if column.junk > (0.02 if whole else 0.2) * read:
         return _choose_for_text(column, "text and numbers")
     if not whole:

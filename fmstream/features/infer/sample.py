@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fmstream.features.cells import as_text, decoded, is_text, mask_of
+from fmstream.features.cells import as_text, decoded, is_text, mask_of, overlook
 from fmstream.features.infer.bins import Distribution
-from fmstream.features.numbers import NOT_A_NUMBER, Floats, to_numbers
+from fmstream.features.infer.times import time_format_of
+from fmstream.features.numbers import NOT_A_NUMBER, Floats, decimal_mark, to_numbers
 
 GLANCE = 256  # Cells that are enough to rule a kind of text out.
 
@@ -21,8 +22,10 @@ class ColumnSample:
     arrays: list[pa.Array]  # One for each run of files that agree on types.
     residuals: Floats
     rows: int  # In the whole data.
-    decimal: str | None
-    spelling: str | None  # Of its times. `choose` may find it.
+    decimal: str | None  # --decimal
+    spelling: str | None  # --time-format
+    named: bool = False  # Whether the user gave its role.
+    is_time: bool = False  # Whether --time names it.
     junk: int = attribute(default=0, init=False)  # Cells that `numbers` could not read,
     ambiguous: int = attribute(default=0, init=False)  # and those of them that are like 1,234.
 
@@ -47,6 +50,28 @@ class ColumnSample:
         )
 
     @functools.cached_property
+    def _marked(self) -> pa.Array:
+        """The distinct cells that are more than digits."""
+        digits = mask_of(pc.ascii_is_decimal(self.text))
+        return self.text.take(np.flatnonzero(~digits)).unique()
+
+    @functools.cached_property
+    def mark(self) -> str:
+        """The decimal mark. Empty if no cell shows it."""
+        return self.decimal or decimal_mark(self._marked)
+
+    @functools.cached_property
+    def formatted(self) -> bool:
+        """Whether some number has a comma, a currency or the like."""
+        odd = mask_of(pc.match_substring_regex(self._marked, r"\d.*[^-+.\deE\s]|[^-+.\deE\s].*\d"))
+        cells = self._marked.take(np.flatnonzero(odd))
+        return not np.isnan(to_numbers(cells, self.mark, overlook)).all()
+
+    @functools.cached_property
+    def time_format(self) -> str:
+        return time_format_of(self)
+
+    @functools.cached_property
     def numbers(self) -> Floats:
         def count(rows: np.ndarray, reason: str) -> None:
             if reason == NOT_A_NUMBER:
@@ -54,7 +79,7 @@ class ColumnSample:
             else:
                 self.ambiguous += len(rows)
 
-        return np.concatenate([to_numbers(array, self.decimal, count) for array in self.arrays])
+        return np.concatenate([to_numbers(array, self.mark, count) for array in self.arrays])
 
     @functools.cached_property
     def distribution(self) -> Distribution:

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from fmstream.features.cells import Reject, overlook, require_length, with_missing
+from fmstream.features.cells import Reject, require_length, with_missing
+from fmstream.features.junk import reject_of
 from fmstream.features.kinds.base import OnnxColumn, RowCoder, SingleValued
-from fmstream.features.numbers import Floats, onnx_numbers, plain_number, to_numbers, whole_numbers
+from fmstream.features.numbers import Floats, plain_number, to_numbers, whole_numbers
+from fmstream.features.onnx_numbers import onnx_numbers
 from fmstream.kernels.hashed_rows import Codes
 from fmstream.kernels.hashing import BIN_SHIFT, KNOWN_COUNTS, MOST_EDGES, bin_counts, bin_numbers
 from fmstream.sources.batch import MOST_COLUMNS
@@ -44,7 +46,14 @@ class Bins(SingleValued):
         self, field: Field, sample: ColumnSample, roles: list[str], values: ColumnSample | None
     ) -> Field:
         edges = sample.distribution.edges(sample.rows)
-        return dataclasses.replace(field, edges=edges, lenient="categorical" in roles)
+        return dataclasses.replace(
+            field,
+            edges=edges,
+            lenient="categorical" in roles,
+            decimal=sample.mark,
+            formatted=sample.formatted,
+            inferred=not sample.named,
+        )
 
     def write_codes(
         self, field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Codes
@@ -53,11 +62,11 @@ class Bins(SingleValued):
         if whole is not None:
             with_missing(array, bin_codes(whole, field.edges, out), MISSING_BIN)
         else:
-            numbers = to_numbers(array, schema.decimal, overlook if field.lenient else reject)
+            numbers = to_numbers(array, schema.decimal_of(field), reject_of(field, reject))
             bin_codes(numbers, field.edges, out)
 
     def row_coder(self, field: Field, schema: Schema) -> RowCoder:
-        edges, decimal = field.edges, schema.decimal
+        edges, decimal = field.edges, schema.decimal_of(field)
 
         def code(value: Any) -> int:
             number = value if type(value) in (int, float) else plain_number(value, decimal)
@@ -67,8 +76,11 @@ class Bins(SingleValued):
 
         return code
 
+    def onnx_needs_text(self, field: Field) -> bool:
+        return field.formatted
+
     def onnx_codes(self, field: Field, graph: Graph, column: OnnxColumn) -> Value:
-        numbers = onnx_numbers(graph, column.cells, column.is_text)
+        numbers = onnx_numbers(graph, column.cells, column.is_text, field.decimal)
         return onnx_bin_codes(graph, numbers, field.edges)
 
 

@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from fmstream.features.cells import Reject
+from fmstream.features.junk import reject_of
 from fmstream.features.kinds.base import OnnxColumn, RowCoder, SingleValued
 from fmstream.features.kinds.bins import MISSING_BIN, bin_codes, onnx_bin_codes
-from fmstream.features.numbers import onnx_numbers
+from fmstream.features.onnx_numbers import onnx_numbers
 from fmstream.features.times import onnx_seconds, to_seconds
 from fmstream.kernels.hashed_rows import Codes
 from fmstream.kernels.hashing import BIN_SHIFT
@@ -42,18 +43,24 @@ class Clock(SingleValued):
     def fit(
         self, field: Field, sample: ColumnSample, roles: list[str], values: ColumnSample | None
     ) -> Field:
-        return dataclasses.replace(field, name=f"{sample.name} ({field.kind})")
+        return dataclasses.replace(
+            field,
+            name=f"{sample.name} ({field.kind})",
+            time_format=sample.time_format,
+            inferred=not sample.named,
+        )
 
     def write_codes(
         self, field: Field, schema: Schema, array: pa.Array, reject: Reject, out: Codes
     ) -> None:
-        count = np.floor(to_seconds(array, schema.time_format, reject) / self._unit)
+        seconds = to_seconds(array, schema.time_format_of(field), reject_of(field, reject))
+        count = np.floor(seconds / self._unit)
         count += self._first
         count -= np.floor(count / self._period) * self._period  # NumPy's % is slow on floats.
         bin_codes(count, self._edges, out)
 
     def row_coder(self, field: Field, schema: Schema) -> RowCoder:
-        place_of, may_be_iso = self._place_of, not schema.time_format
+        place_of, may_be_iso = self._place_of, not schema.time_format_of(field)
 
         def code(value: Any) -> int:
             if type(value) is str and may_be_iso and value[4:5] == "-":
@@ -64,7 +71,8 @@ class Clock(SingleValued):
         return code
 
     def onnx_codes(self, field: Field, graph: Graph, column: OnnxColumn) -> Value:
-        seconds = onnx_seconds(graph, onnx_numbers(graph, column.cells, column.is_text))
+        numbers = onnx_numbers(graph, column.cells, column.is_text, None)
+        seconds = onnx_seconds(graph, numbers, field.time_format)
         count = graph.Add(graph.Floor(graph.Div(seconds, self._unit)), self._first)
         cycles = graph.Floor(graph.Div(count, self._period))
         return onnx_bin_codes(graph, graph.Sub(count, graph.Mul(cycles, self._period)), self._edges)

@@ -17,7 +17,8 @@ from fmstream.features.kinds.base import (
     Pairs,
     RowCoder,
 )
-from fmstream.features.numbers import onnx_numbers, plain_number, to_numbers
+from fmstream.features.numbers import plain_number, to_numbers
+from fmstream.features.onnx_numbers import onnx_numbers
 from fmstream.kernels.hashed_rows import Entries
 
 if TYPE_CHECKING:
@@ -44,12 +45,14 @@ class ScaledValue(MultiValued):
         self, field: Field, sample: ColumnSample, roles: list[str], values: ColumnSample | None
     ) -> Field:
         center, scale = _standardisation(sample.distribution)
-        return dataclasses.replace(field, center=center, scale=scale)
+        return dataclasses.replace(
+            field, center=center, scale=scale, decimal=sample.mark, formatted=sample.formatted
+        )
 
     def entries(
         self, field: Field, schema: Schema, arrays: list[pa.Array], reject: Reject
     ) -> Entries:
-        numbers = to_numbers(arrays[0], schema.decimal, reject)
+        numbers = to_numbers(arrays[0], schema.decimal_of(field), reject)
         present = ~np.isnan(numbers)
         with np.errstate(over="ignore"):
             scaled = (numbers[present] - field.center) / field.scale
@@ -57,7 +60,7 @@ class ScaledValue(MultiValued):
         return Entries(present.astype(np.int64), np.zeros(len(values), np.uint64), values)
 
     def row_coder(self, field: Field, schema: Schema) -> RowCoder:
-        center, scale, decimal = field.center, field.scale, schema.decimal
+        center, scale, decimal = field.center, field.scale, schema.decimal_of(field)
 
         def pairs(value: Any) -> Pairs:
             scaled = (plain_number(value, decimal) - center) / scale
@@ -67,8 +70,11 @@ class ScaledValue(MultiValued):
 
         return pairs
 
+    def onnx_needs_text(self, field: Field) -> bool:
+        return field.formatted
+
     def onnx(self, field: Field, graph: Graph, column: OnnxColumn) -> OnnxItems:
-        numbers = onnx_numbers(graph, column.cells, column.is_text)
+        numbers = onnx_numbers(graph, column.cells, column.is_text, field.decimal)
         scaled = graph.Div(graph.Sub(numbers, field.center), field.scale)
         clipped = graph.Clip(scaled, -VALUE_LIMIT, VALUE_LIMIT)
         codes = graph.Expand(0, graph.Shape(column.cells))

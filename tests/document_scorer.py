@@ -1,9 +1,11 @@
 """A scorer written from docs/format.md and docs/hashing.md, with no code of fmstream's."""
 
+import ast
 import itertools
 import json
 import math
 import re
+import string
 import struct
 from datetime import UTC
 
@@ -12,13 +14,54 @@ import numpy as np
 from safetensors import safe_open
 
 RARE, WORD = 2**48 - 1, 2**32
+FLAGS = {"1": ("t", "y", "yes", "on"), "0": ("f", "n", "no", "off")}
+MARKS = string.whitespace + string.punctuation.replace("_", "") + "\xa0¡¿«»–—‘’“”„…\u3000、。，！？"
+PRINTED = r"""(?s)\[[^\]]*\]|\{[^}]*\}|\(([^),]*,[^)]*)?\)|[\[{(]['"].*['"],?[\]})]"""
+QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 
 
-def text_of(value):
+def text_of(value, version):
     text = "" if value is None else str(value).strip(" ")
-    if re.fullmatch(r"-?[0-9]+\.0+", text):
+    if re.fullmatch(r"-?[0-9]+\.0+" if version == 1 else r"-?[0-9]+\.0*", text):
         return text.split(".")[0]
-    return text.lower() if text.lower() in ("true", "false") else text
+    if text.lower() in ("true", "false"):
+        return text.lower() if version == 1 else str(int(text.lower() == "true"))
+    if version == 1:
+        return text
+    if re.fullmatch(r"-?[0-9](\.[0-9]+[eE]\+?|[eE]\+)(0?[0-9]|1[0-4])", text):
+        return str(int(float(text))) if float(text).is_integer() else text
+    return (
+        text.lower()
+        if re.fullmatch(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text)
+        else text
+    )
+
+
+def flag_of(text):
+    for digit, words in FLAGS.items():
+        if any(text in (word, word.upper(), word.title()) for word in words):
+            return digit
+    return text
+
+
+def items_of(value, field):
+    if not isinstance(value, str):
+        return value if isinstance(value, list) else [value]
+    if field["kind"] == "words":
+        return re.split(f"[{re.escape(MARKS)}]", "".join(c.upper().lower() for c in value))
+    if not field.get("separators"):
+        return value.split(field["separator"]) if field["separator"] else [value]
+    if not re.fullmatch(PRINTED, value.strip(" ")):
+        return value.split(next((mark for mark in field["separators"] if mark in value), "\0"))
+    body = value.strip(" ")[1:-1].replace("\n", " ")
+    bare = re.sub(QUOTED, "", body)
+    marks = "," + field["separators"] + ("" if bare.strip(" ") else " ")
+    mark = re.escape(next((mark for mark in marks if mark in bare), ","))
+    return [
+        ast.literal_eval(quoted) if quoted else item
+        for quoted, item in re.findall(rf" *(?:({QUOTED})|([^{mark}]+))", body)
+        if item.strip(" ") not in ("None", "null", "NULL", "nan", "NaN", "<NA>")
+    ]
 
 
 def murmur(data, seed):
@@ -47,9 +90,12 @@ def features_of(field, fields, row):
             found = [(cross_code(a, b), x * y) for a, x in found for b, y in other]
         return found
     value = row[column]
-    if kind in ("id", "tags"):
-        items = [value] if kind == "id" else (value or "").split(field["separator"])
-        texts = [text for text in map(text_of, items) if text or kind == "id"]
+    if kind == "id":
+        text = text_of(value, field["hash_version"])
+        return [(id_code(flag_of(text) if field.get("flag") else text, column), 1)]
+    if kind in ("tags", "words"):
+        texts = [text_of(item, field["hash_version"]) for item in items_of(value, field)]
+        texts = [text for text in texts if text and text not in field.get("padding", ())]
         shares = {text: texts.count(text) * len(texts) ** -0.5 for text in texts}
         return [(id_code(text, column), x) for text, x in shares.items()]
     if value is None or value != value:
@@ -66,7 +112,8 @@ def predict(path, rows):
     with safe_open(path, "numpy") as file:
         spec = json.loads(file.metadata()["design"])
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    sizes, fields = spec["sizes"], {f["name"]: f for f in spec["schema"]["fields"]}
+    sizes, version = spec["sizes"], {"hash_version": spec["hash_version"]}
+    fields = {field["name"]: field | version for field in spec["schema"]["fields"]}
     places = {key: place for place, key in enumerate(tensors["keys"].tolist())}
     known = {*places, *map(int, tensors.get("zero_keys", ()))}
     scales, rank = tensors.get("scales", np.ones((len(sizes), 2))), spec["rank"]

@@ -73,7 +73,7 @@ def test_a_column_named_like_another_field_stays_apart(name, settings):
     [
         ([A, Field("a", "id", ("b",))], "Two fields are named 'a'"),
         ([TAGS, A], "do not come first"),
-        ([Field("a", "words", ("a",))], "unknown kind"),
+        ([Field("a", "verse", ("a",))], "unknown kind"),
         ([Field("a", "id", ())], "cannot read 0 columns"),
         ([Field("a", "id", ("a", "b"))], "cannot read 2 columns"),
         ([Field("a", "id", ("a",), False)], "disagrees with its kind"),

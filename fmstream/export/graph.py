@@ -69,6 +69,18 @@ class Graph:
             self.Greater(count, 0), then_branch=branch(then), else_branch=branch(lambda: otherwise)
         )
 
+    def to_text(self, value: Value) -> Value:
+        return self.Cast(value, to=STRING)
+
+    def in_case(self, texts: Value, case: str, locale: str) -> Value:
+        """`case` is LOWER or UPPER."""
+        # StringNormalizer takes one dimension, which must not be empty.
+        flat = self.Concat(self.Reshape(texts, [-1]), np.array(["x"], object), axis=0)
+        changed = self.StringNormalizer(
+            flat, case_change_action=case, is_case_sensitive=1, locale=locale
+        )
+        return self.Reshape(self.Slice(changed, [0], [-1]), self.Shape(texts), allowzero=1)
+
     def first_part(self, texts: Value, **split: Any) -> Value:
         """Of each text, the first part that StringSplit gives."""
         # The extra text keeps the result one column wide when all the others are empty.

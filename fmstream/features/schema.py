@@ -10,12 +10,11 @@ from typing import Any
 import mmh3
 
 from fmstream.config import KeptReading, LossName
+from fmstream.features.ids import HASH_VERSION, Hashing
 from fmstream.features.kinds import KINDS
 from fmstream.features.kinds.base import ColumnKind
 from fmstream.features.kinds.cross import CROSS
 from fmstream.sources.batch import key_of
-
-HASH_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,11 @@ class Field:
     lenient: bool = False  # bins: text that is no number is missing, as the column is an id too.
     center: float = 0.0  # value
     scale: float = 1.0  # value
-    separator: str | None = None  # tags
+    hash_version: int = HASH_VERSION  # The same in all of a model's fields.
+    flag: bool = False  # id: yes and no, in any of their spellings, are 1 and 0.
+    separator: str | None = None  # tags, in hash version 1
+    separators: str = ""  # tags: a text is split at the first of these that it holds.
+    padding: tuple[str, ...] = ()  # tags: items that only fill a list up.
     squash: bool = False  # sparse: values beyond 1 grow with their logarithm.
     # The column's spelling: "" if its sample showed none, and None if it was never settled.
     decimal: str | None = None  # bins, value
@@ -43,8 +46,9 @@ class Field:
         return key_of(self.columns[0])
 
     @functools.cached_property
-    def seeds(self) -> tuple[int, int]:
-        return mmh3.hash(self.key, 0, signed=False), mmh3.hash(self.key, 1, signed=False)
+    def hashing(self) -> Hashing:
+        seeds = mmh3.hash(self.key, 0, signed=False), mmh3.hash(self.key, 1, signed=False)
+        return Hashing(seeds, self.hash_version)
 
     @property
     def hashed(self) -> bool:
@@ -134,6 +138,10 @@ class Schema:
     def numbers(self) -> dict[str, int]:
         """Each field's place, by its name."""
         return {field.name: number for number, field in enumerate(self.fields)}
+
+    @property
+    def hash_version(self) -> int:
+        return min((field.hash_version for field in self.fields), default=HASH_VERSION)
 
     def field_named(self, name: str) -> Field:
         return self.fields[self.numbers[name]]

@@ -29,6 +29,14 @@ _TENSOR_PARTS = {
 }
 
 
+def with_hash_version(stored: dict[str, Any]) -> dict[str, Any]:
+    """The design states the version for all of its fields."""
+    with contextlib.suppress(KeyError, TypeError):  # What is damaged is named when it is checked.
+        schema, version = stored["schema"], {"hash_version": stored["hash_version"]}
+        return stored | {"schema": schema | {"fields": [f | version for f in schema["fields"]]}}
+    return stored
+
+
 def spec_of(stored: dict[str, Any]) -> dict[str, Any]:
     """Raises ValueError for fields that cannot be told apart."""
     with contextlib.suppress(KeyError, TypeError):  # What is damaged is named when it is checked.

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from fmstream.config import LossName, ModelName
 from fmstream.errors import DamagedError, DataError
-from fmstream.features.schema import HASH_VERSION, Schema
+from fmstream.features.ids import HASH_VERSION
+from fmstream.features.schema import Schema
 from fmstream.kernels.blocks import ENTRY, Block
 from fmstream.kernels.hashing import LOW_BITS
 from fmstream.kernels.optimizers import HEAD
@@ -123,17 +124,17 @@ class ModelSpec:
         return ENTRY * int(self.family.steps_per_row(longest))
 
     def to_stored(self) -> Any:
-        return {"hash_version": HASH_VERSION, **to_stored(self)}
+        return {"hash_version": self.schema.hash_version, **to_stored(self)}
 
     @staticmethod
     def of(file: TensorFile) -> "ModelSpec":
         stored = file.about.get("design")
         if not isinstance(stored, dict):
             raise DamagedError(f"{file.path} is not a model.")
-        if (version := stored.get("hash_version")) != HASH_VERSION:
+        if (version := stored.get("hash_version")) not in range(1, HASH_VERSION + 1):
             raise DamagedError(f"{file.path} has hash version {version}. Upgrade fmstream.")
         try:
-            stored = migration.spec_of(stored)
+            stored = migration.spec_of(migration.with_hash_version(stored))
         except ValueError as error:
             raise DamagedError(f"{file.path} is damaged: {error}") from None
         return from_stored(ModelSpec, stored, file.path)

@@ -7,6 +7,7 @@ from typing import Any
 
 from fmstream.config import Settings, flag_of
 from fmstream.errors import UsageError
+from fmstream.features.infer.crossing import crossed_names
 from fmstream.features.infer.planning import ROLE_SETTINGS, Columns, cross_of, plan
 from fmstream.features.schema import Field, Role, Schema, in_field_order, with_distinct_names
 from fmstream.progress import log
@@ -61,7 +62,8 @@ def without_ignored(schema: Schema, given: Settings, resolved: Settings) -> Sche
     gone += [
         field
         for field in schema.fields
-        if field.is_cross and (_crossed(schema, field) in crosses or _crossed(schema, field) & keys)
+        if field.is_cross
+        and (_parts(":".join(_crossed(schema, field))) in crosses or _crossed(schema, field) & keys)
     ]
     if len(gone) == len(schema.fields):
         raise UsageError(f"--ignore {','.join(given.ignore)} leaves no columns to learn from.")
@@ -109,6 +111,7 @@ def _new_names(
 def _with_fields(schema: Schema, new: list[Field]) -> Schema:
     if not new:
         return schema
+    new = [dataclasses.replace(field, hash_version=schema.hash_version) for field in new]
     fields = with_distinct_names([*schema.fields, *new])
     for old, renamed in zip(schema.fields, fields, strict=False):
         if old != renamed:
@@ -120,13 +123,16 @@ def _with_crosses(schema: Schema, given: Settings) -> Schema:
     features = {field.key: field.columns[0] for _, field, _ in schema.column_fields}
     dropped = {key_of(role.column) for role in schema.roles if role.reason in (DROPPED, GONE)}
     settled = {_crossed(schema, field) for field in schema.fields if field.is_cross}
-    settled |= set(map(_parts, given.ignore))
+    ignored = set(map(_parts, given.ignore))
     # As when roles are chosen, a column is crossed by the field that has its name.
     fields = sorted((f for _, f, _ in schema.column_fields), key=lambda f: f.name not in f.columns)
     new = []
     for cross in given.cross:
-        keys = frozenset(k for part in _parts(cross) for k in _matching(part, features) or [part])
-        if keys not in settled and not keys & dropped:
+        parts = crossed_names(cross, lambda name: key_of(name) in {*features, *dropped})
+        keys = frozenset(
+            k for part in map(key_of, parts) for k in _matching(part, features) or [part]
+        )
+        if keys not in settled and _parts(":".join(keys)) not in ignored and not keys & dropped:
             settled.add(keys)
             new.append(cross_of(cross, {features.get(key, key) for key in keys}, fields))
     roles = tuple(role for role in schema.roles if role.column not in {f.name for f in new})

@@ -12,6 +12,7 @@ from fmstream.config import KeptReading, Settings, flag_of
 from fmstream.errors import DataError, UsageError, nearest
 from fmstream.features.cells import WrongTypeError, overlook
 from fmstream.features.encoder import encode
+from fmstream.features.infer.crossing import crossed_names
 from fmstream.features.infer.roles import KINDS_OF_ROLE, Choice, choose, fields_of
 from fmstream.features.infer.sample import ColumnSample
 from fmstream.features.labels import label_words, row_times
@@ -173,7 +174,7 @@ def cross_of(spec: str, names: set[str], fields: list[Field]) -> Field:
 
 def _crosses(fields: list[Field], columns: Columns, settings: Settings) -> list[Field]:
     crosses = (
-        cross_of(spec, set(columns.matching(spec.split(":"), "cross")), fields)
+        cross_of(spec, set(columns.matching(crossed_names(spec, columns.has), "cross")), fields)
         for spec in settings.cross
     )
     return list(dict.fromkeys(crosses))

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from fmstream.features.ids import EXACT_BELOW
 from fmstream.features.infer import integers, times
 from fmstream.features.infer.sample import ColumnSample
+from fmstream.features.infer.texts import listed_role
 from fmstream.features.kinds import KINDS
 from fmstream.features.kinds.base import ColumnKind
-from fmstream.features.kinds.tags import evident_separator
 from fmstream.features.lists import is_list
 from fmstream.features.schema import Field
 
@@ -21,6 +21,7 @@ KINDS_OF_ROLE = {
     "numeric": ["value"],
     "timestamps": ["hour", "weekday"],
     "tags": ["tags"],
+    "text": ["words"],
     "sparse": ["sparse"],
 }
 
@@ -43,18 +44,22 @@ def choose(column: ColumnSample) -> Choice:
         return Choice(["tags"], "a list")
     if any(pa.types.is_timestamp(kind) or pa.types.is_date(kind) for kind in kinds):
         return Choice(["timestamps"], "times")
+    if pa.uuid() in kinds:
+        return Choice(["categorical"], "UUIDs")
     if any(kind == pa.bool_() or pa.types.is_fixed_size_binary(kind) for kind in kinds):
         return Choice(["categorical"], "flags" if pa.bool_() in kinds else "bytes")
     if len(column.text):
         if times.are_written_times(column):
             return Choice(["timestamps"], "times")
+        if listed := listed_role(column.name, column.text, column.decimal):
+            return Choice([listed[0]], listed[1])
         if (
             column.share_matching(
                 r"^[-+−$€£¥]{0,2}[\d.,'’\s\x{a0}\x{202f}]+(e[-+]?\d+|E[-+]?\d+)?.?$"
             )
             < 0.7
         ):
-            return _choose_for_text(column, "text")
+            return Choice(["categorical"], "text")
         if column.share_matching(r"^-?0\d+$"):
             return Choice(["categorical"], "digits with leading zeros")
     if any(_is_categorical_of_integers(array.type) for array in column.arrays):
@@ -72,12 +77,6 @@ def _are_versions(column: ColumnSample) -> bool:
     return bool(pc.sum(dotted, min_count=0).as_py() > 0.001 * len(column.text))
 
 
-def _choose_for_text(column: ColumnSample, reason: str) -> Choice:
-    if separator := evident_separator(column):
-        return Choice(["tags"], f"tags joined by '{separator}'")
-    return Choice(["categorical"], reason)
-
-
 def _choose_for_numbers(column: ColumnSample) -> Choice:
     numbers, sample = column.numbers, column.distribution
     read = np.count_nonzero(~np.isnan(numbers))
@@ -90,7 +89,7 @@ def _choose_for_numbers(column: ColumnSample) -> Choice:
     if column.junk <= 0.2 * read and (roles := times.roles_of_numeric_times(column)):
         return Choice(roles, "times written as numbers")
     if column.junk > (0.02 if whole else 0.2) * read:
-        return _choose_for_text(column, "text and numbers")
+        return Choice(["categorical"], "text and numbers")
     if not whole:
         return Choice(["binned"], "numbers with fractions")
     largest = np.abs(numbers[~np.isnan(numbers)]).max(initial=0)

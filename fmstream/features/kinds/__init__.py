@@ -8,6 +8,7 @@ from fmstream.features.kinds.id import Id
 from fmstream.features.kinds.sparse import Sparse
 from fmstream.features.kinds.tags import Tags
 from fmstream.features.kinds.value import ScaledValue
+from fmstream.features.kinds.words import Words
 
 KINDS: dict[str, Kind] = {
     "id": Id(),
@@ -16,6 +17,7 @@ KINDS: dict[str, Kind] = {
     "weekday": WEEKDAY,
     "value": ScaledValue(),
     "tags": Tags(),
+    "words": Words(),
     "sparse": Sparse(),
     "cross": CROSS,
 }

@@ -42,7 +42,7 @@ class Listed(MultiValued):
         too_long = np.flatnonzero(items.lengths > LONGEST_LIST)
         reject(too_long, f"has more than the limit of {LONGEST_LIST:,} items.")
         reject_items = items.rejecting(reject)
-        codes = id_codes(items.names, field.seeds, reject_items)
+        codes = id_codes(items.names, field.hashing, reject_items)
         require_length(int(items.lengths.sum()), codes)
         values = self.item_values(field, schema, items, codes, reject_items)
         require_length(len(codes), values)
@@ -50,7 +50,7 @@ class Listed(MultiValued):
 
     def namer(self, field: Field, schema: Schema, row: Mapping[str, pa.Array]) -> Namer:
         names = self.items(field, [row[key_of(column)] for column in field.columns]).names
-        codes = id_codes(names, field.seeds, overlook).tolist()
+        codes = id_codes(names, field.hashing, overlook).tolist()
         texts = dict(zip(codes, map(cell_text, names), strict=True))
         return lambda code: texts[code]
 

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fmstream.features.cells import Reject, WrongTypeError, is_text, overlook
+from fmstream.features.cells import Reject, WrongTypeError, decoded, is_text, overlook
+from fmstream.features.joined import SEPARATORS, split_cells
 from fmstream.features.kinds.base import OnnxColumn, OnnxItems, no_lists_in_onnx
 from fmstream.features.kinds.listed import Listed
 from fmstream.features.lists import Items, pairs_of
@@ -35,7 +36,7 @@ class Sparse(Listed):
         return dataclasses.replace(field, columns=columns, squash=_has_large(sample, values))
 
     def items(self, field: Field, arrays: list[pa.Array]) -> Items:
-        return pairs_of(*arrays)
+        return pairs_of(*_as_lists(arrays))
 
     def item_values(
         self, field: Field, schema: Schema, items: Items, codes: Codes, reject: Reject
@@ -50,9 +51,23 @@ class Sparse(Listed):
         raise no_lists_in_onnx(field)
 
 
+def _as_lists(arrays: list[pa.Array]) -> list[pa.Array]:
+    """Lists that are printed or joined in text. The last one holds numbers."""
+    *lists, last = map(decoded, arrays)
+    lists = [split_cells(array, SEPARATORS) if is_text(array.type) else array for array in lists]
+    if is_text(last.type):
+        try:
+            last = split_cells(last, SEPARATORS).cast(pa.large_list(pa.float64()))
+        except pa.ArrowInvalid:
+            raise WrongTypeError("holds text where a map, a vector or lists are expected") from None
+    return [*lists, last]
+
+
 def _has_large(sample: ColumnSample, values: ColumnSample | None) -> bool:
     for place, array in enumerate(sample.arrays):
-        numbers: pa.Array = pairs_of(array, values.arrays[place] if values else None).values
+        numbers: pa.Array = pairs_of(
+            *_as_lists([array, values.arrays[place]] if values else [array])
+        ).values
         if is_text(numbers.type):
             raise WrongTypeError(f"holds {array.type}, whose values are not numbers")
         if (np.abs(to_numbers(numbers, None, overlook)) > LARGE_VALUE).any():

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fmstream.features.cells import Reject
+from fmstream.features.cells import Reject, decoded, is_text
 from fmstream.features.ids import id_coder, missing_id_code, onnx_id_codes
+from fmstream.features.joined import onnx_split, split_cell, split_cells
 from fmstream.features.kinds.base import OnnxColumn, OnnxItems, Pairs, RowCoder, no_lists_in_onnx
 from fmstream.features.kinds.listed import Listed
+from fmstream.features.list_forms import list_form
 from fmstream.features.lists import Items, tags_of
+from fmstream.features.onnx_pieces import Pieces
 from fmstream.kernels.blocks import share_out
 from fmstream.kernels.hashed_rows import Codes
 
@@ -24,36 +27,53 @@ if TYPE_CHECKING:
     from fmstream.features.infer.sample import ColumnSample
     from fmstream.features.schema import Field, Schema
 
-SEPARATORS = ",|;"
-
 
 class Tags(Listed):
     def fit(
         self, field: Field, sample: ColumnSample, roles: list[str], values: ColumnSample | None
     ) -> Field:
-        for array in sample.arrays:
-            tags_of(array, None)  # Raises if the column's type cannot hold tags.
-        return dataclasses.replace(field, separator=_likeliest_separator(sample))
+        separators, padding = list_form(sample)
+        return dataclasses.replace(field, separators=separators, padding=padding)
 
     def items(self, field: Field, arrays: list[pa.Array]) -> Items:
-        return tags_of(arrays[0], field.separator)
+        array = decoded(arrays[0])
+        if field.separators and is_text(array.type):
+            array = split_cells(array, field.separators)
+        return tags_of(array, field.separator)
 
     def item_values(
         self, field: Field, schema: Schema, items: Items, codes: Codes, reject: Reject
     ) -> NDArray[np.float32]:
+        missing, *padding = _dropped_codes(field)
+        for code in padding:
+            codes[codes == code] = missing
         values = np.empty(len(codes), np.float32)
-        share_out(items.lengths, len(items.lengths), codes, missing_id_code(field.seeds), values)
+        share_out(items.lengths, len(items.lengths), codes, missing, values)
         return values
 
+    def row_items(self, field: Field) -> Callable[[Any], list[Any]]:
+        """From a cell to its items. It declines a cell as `row_coder` does."""
+        separators, separator = field.separators, field.separator
+
+        def items(value: Any) -> list[Any]:
+            if type(value) is list:
+                return value
+            if type(value) is str and separators:
+                return split_cell(value, separators)
+            if type(value) is str and separator:
+                return value.split(separator)
+            if separators and isinstance(value, str | bytes):
+                raise TypeError
+            return [value]
+
+        return items
+
     def row_coder(self, field: Field, schema: Schema) -> RowCoder:
-        separator = field.separator
-        code_of, missing = id_coder(field.seeds), missing_id_code(field.seeds)
+        items_of, code_of = self.row_items(field), id_coder(field.hashing)
+        dropped = set(_dropped_codes(field))
 
         def pairs(value: Any) -> Pairs:
-            if type(value) is str and separator:
-                value = value.split(separator)
-            items = value if type(value) is list else [value]
-            codes = [code for code in map(code_of, items) if code != missing]
+            codes = [code for code in map(code_of, items_of(value)) if code not in dropped]
             if not codes:
                 return []
             share = len(codes) ** -0.5
@@ -64,14 +84,20 @@ class Tags(Listed):
     def onnx_needs_text(self, field: Field) -> bool:
         return True
 
-    def onnx(self, field: Field, graph: Graph, column: OnnxColumn) -> OnnxItems:
+    def onnx_items(self, field: Field, cells: Pieces) -> Pieces:
+        if field.separators:
+            return onnx_split(cells, field.separators)
         if not field.separator:
             raise no_lists_in_onnx(field)
-        # A trailing separator gives every row one item at least, an empty one.
-        joined = graph.StringConcat(graph.Squeeze(column.cells, [1]), field.separator + " ")
-        texts = graph.StringSplit(joined, outputs=2, delimiter=field.separator)
-        codes = onnx_id_codes(graph, texts, field.seeds)
-        present = graph.to_double(graph.Not(graph.Equal(codes, missing_id_code(field.seeds))))
+        return cells.split(field.separator)
+
+    def onnx(self, field: Field, graph: Graph, column: OnnxColumn) -> OnnxItems:
+        items = self.onnx_items(field, Pieces.of(graph, column.cells))
+        missing, *padding = _dropped_codes(field)
+        codes = items.by_row(onnx_id_codes(graph, items.texts, field.hashing), missing)
+        for code in padding:
+            codes = graph.Where(graph.Equal(codes, code), missing, codes)
+        present = graph.to_double(graph.Not(graph.Equal(codes, missing)))
         count = graph.Max(graph.ReduceSum(present, [1]), 1.0)
         # The first of a repeated item takes the value of them all.
         same = graph.Equal(graph.Unsqueeze(codes, [2]), graph.Unsqueeze(codes, [1]))
@@ -81,23 +107,6 @@ class Tags(Listed):
         return OnnxItems(codes, graph.Div(repeats, graph.Sqrt(count)))
 
 
-def evident_separator(sample: ColumnSample) -> str | None:
-    """A mark that cuts the cells into lists of differing lengths, of items that recur."""
-    for separator in SEPARATORS:
-        if sample.share_matching(f"[{separator}]") >= 0.1:
-            lengths, names, _ = tags_of(sample.text[:4096].unique(), separator)
-            recurring = len(pc.ascii_trim_whitespace(names).unique()) <= len(names) / 2
-            if recurring and np.bincount(lengths).max() < 0.95 * len(lengths):
-                return separator
-    return None
-
-
-def _likeliest_separator(sample: ColumnSample) -> str | None:
-    if not len(sample.text):
-        return None
-    if evident := evident_separator(sample):
-        return evident
-    shares = {mark: sample.share_matching(f"[{mark}]") for mark in SEPARATORS}
-    if any(shares.values()):
-        return max(shares, key=lambda mark: shares[mark])
-    return " " if sample.share_matching(" ") else ","
+def _dropped_codes(field: Field) -> list[int]:
+    """The codes of a missing item, and then of the padding."""
+    return [missing_id_code(field.hashing), *map(id_coder(field.hashing), field.padding)]

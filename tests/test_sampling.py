@@ -47,8 +47,10 @@ def test_junk_is_missing_unless_the_user_named_the_role(monkeypatch, cell, role)
 def test_a_categorical_of_integers_is_categorical():
     counts = pa.array(np.random.default_rng(0).poisson(30, 3000))
     table = pa.table({"plain": counts, "coded": counts.dictionary_encode(), "click": [0, 1] * 1500})
-    roles = roles_of(fmstream.inspect(table, label="click"))
-    assert (roles["plain"], roles["coded"]) == ("binned", "categorical")
+    table.to_pandas().to_parquet("frame.parquet")
+    for data in (table, table.to_pandas(), "frame.parquet"):
+        roles = roles_of(fmstream.inspect(data, label="click"))
+        assert (roles["plain"], roles["coded"]) == ("binned", "categorical")
 
 
 def test_a_column_that_only_later_files_have_is_reported():

@@ -51,7 +51,7 @@ def test_ids_of_the_size_of_unix_times_stay_ids():
 @pytest.mark.parametrize("spelling", ["%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"])
 def test_a_date_and_hour_in_one_number(typed, spelling):
     numbers = list(map(int, written(spelling)))
-    model = fmstream.train({"x": numbers, "click": LATE}, timestamps="x", **QUICK)
+    model = fmstream.train({"x": numbers, "click": LATE}, **QUICK)
     expected = typed.predict({"x": TIMES[:50]})
     every_scorer_gives(model, numbers[:50], expected, "x")
     every_scorer_gives(model, TIMES[:50], expected, "x")

@@ -37,6 +37,7 @@ _CLOCKS = [
         for zone in ("", " %Z", " %z")
         for clock in ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
     ),
+    *("T%H:%M %Z", "T%H:%M:%S %Z"),
 ]
 UNIX = "%s"
 # Times that are one number, by its count of digits.

@@ -166,6 +166,7 @@ class Reader(ABC):
     name: str
     names: list[str]  # The columns, as the file spells them.
     headerless = False
+    categoricals: frozenset[str] = frozenset()  # Columns that pandas wrote from a Categorical.
     not_features: tuple[tuple[str, str], ...] = ()  # Columns about the rows, and what they hold.
     parts = 1  # How many pieces can be read without reading the others.
 

@@ -44,6 +44,7 @@ class ParquetReader(Reader):
         self.names, self.parts = list(self._top), self._footer.num_row_groups
         sizes = (self._footer.row_group(group).num_rows for group in range(self.parts))
         self._starts = [0, *itertools.accumulate(sizes)]
+        self.categoricals = _categoricals(schema)
         self._has_lists = any(map(pa.types.is_nested, schema.types))
 
     @property
@@ -104,6 +105,15 @@ class ParquetReader(Reader):
                 if row < self.rows:
                     fitting = _fitting(records)
                     file.reader.set_batch_size(min(size, fitting))  # Arrow reads it for each batch.
+
+
+def _categoricals(schema: pa.Schema) -> frozenset[str]:
+    """Arrow reads a dictionary of integers back as plain integers, so only the metadata tells."""
+    try:
+        columns = schema.pandas_metadata["columns"]
+        return frozenset(c["field_name"] for c in columns if c["pandas_type"] == "categorical")
+    except (KeyError, TypeError, ValueError):
+        return frozenset()
 
 
 def _fitting(records: pa.RecordBatch) -> int:

@@ -230,6 +230,7 @@ def plan(dataset: Dataset, settings: Settings, role_selector: RoleSelector) -> S
             settings.time_format,
             named=name in given,
             is_time=name == target.time,
+            was_categorical=name in dataset.first.categoricals,
         )
         for name in [*names, *partners.values()]
     }

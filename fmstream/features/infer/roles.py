@@ -62,13 +62,10 @@ def choose(column: ColumnSample) -> Choice:
             return Choice(["categorical"], "text")
         if column.share_matching(r"^-?0\d+$"):
             return Choice(["categorical"], "digits with leading zeros")
-    if any(_is_categorical_of_integers(array.type) for array in column.arrays):
+    is_coded = column.was_categorical or any(pa.types.is_dictionary(a.type) for a in column.arrays)
+    if is_coded and all(map(pa.types.is_integer, kinds)):
         return Choice(["categorical"], "a Categorical of integers")
     return _choose_for_numbers(column)
-
-
-def _is_categorical_of_integers(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_dictionary(kind) and pa.types.is_integer(kind.value_type))
 
 
 def _are_versions(column: ColumnSample) -> bool:

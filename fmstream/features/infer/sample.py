@@ -26,6 +26,7 @@ class ColumnSample:
     spelling: str | None  # --time-format
     named: bool = False  # Whether the user gave its role.
     is_time: bool = False  # Whether --time names it.
+    was_categorical: bool = False  # In the frame that its file was written from.
     junk: int = attribute(default=0, init=False)  # Cells that `numbers` could not read,
     ambiguous: int = attribute(default=0, init=False)  # and those of them that are like 1,234.
 

@@ -27,9 +27,10 @@ if TYPE_CHECKING:
     from fmstream.features.infer.sample import ColumnSample
 
 NEARLY_ALL = 0.9
+DAYS_IN_A_MONTH = 31  # No more ids in a row than this can pass for dates.
 UNIX_YEARS = (946_684_800, 2_208_988_800)  # 2000 to 2040, in seconds.
 UNIX_UNITS = (1, 1e3, 1e6, 1e9)
-_DATE = r"^\w{1,9}[-/. ]\w{1,9}[-/., ]+\d{1,4}( .*)?$"
+_DATE = r"^\w{1,9}[-/. ]\w{1,9}[-/., ]+\d{1,4}([ T].*)?$"
 _TIME_NAME = re.compile(
     r"(?i:time|date|epoch|unix|(^|[\W_])(ts|dt|at|on|day|hour|when|seen|created|updated)([\W_]|$))"
     r"|[a-z](At|Ts)$"
@@ -97,7 +98,11 @@ def roles_of_numeric_times(column: ColumnSample) -> list[str]:
     if column.time_format in COMPACT.values() and high < 1e14:
         cells = pa.array(distinct.astype(np.int64)).cast(pa.string())
         if _share_fitting(cells, column.time_format) > NEARLY_ALL:
-            return ["timestamps"] if named else ["categorical", "timestamps"]
+            return (
+                ["timestamps"]
+                if named or len(distinct) > DAYS_IN_A_MONTH
+                else ["categorical", "timestamps"]
+            )
     units = [u for u in UNIX_UNITS if UNIX_YEARS[0] <= low / u and high / u < UNIX_YEARS[1]]
     if not units:
         return []

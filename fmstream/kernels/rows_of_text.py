@@ -2,6 +2,8 @@
 
 # ruff: noqa: SIM109  (Comparisons compile to less than a search of a tuple.)
 
+from numpy import uint64 as u64
+
 from fmstream.kernels.runtime.jit import inline, kernel
 from fmstream.kernels.runtime.simd import Pointer
 
@@ -32,6 +34,19 @@ def _copy_row(
     """Returns the row's ends in `text` and in `out`, its lines, cells and kind, and its closing."""
     lines, cells, kind, closing = 0, 1, BLANK, CLOSED
     while True:
+        if quotes == DOUBLED and not runs:  # Copy the cells that hold nothing special in one go.
+            start, ahead, passed = at, at, 0
+            while text[u64(ahead)] > QUOTE or text[u64(ahead)] == separator:
+                byte = text[u64(ahead)]
+                out[u64(to + ahead - start)] = byte
+                ahead += 1
+                passed += byte == separator
+            at = ahead
+            while at > start and text[at - 1] != separator:
+                at -= 1
+            if ahead - start > passed:
+                kind = FILLED
+            to, cells = to + at - start, cells + passed
         # A quote that follows padding goes to the start of its cell, where Arrow expects it.
         start = at
         while (text[at] == SPACE or text[at] == TAB) and (text[at] != separator or runs):
@@ -91,6 +106,11 @@ def _holds_rows(text: Pointer, start: int, end: int, separator: int, width: int)
 
     Prose has commas too, but seldom a number between the same two on every line.
     """
+    separators = 0
+    for at in range(start, end):
+        separators += text[u64(at)] == separator
+    if separators < 2 * (width - 1):  # Too few for two rows, as in nearly all quoted prose.
+        return False
     lines, full, common, anywhere = 0, 0, -1, 0
     cells, numbers, digits, letters, length = 0, 0, False, False, 0
     for at in range(start, end):

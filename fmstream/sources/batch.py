@@ -197,4 +197,7 @@ class Reader(ABC):
         keys = sorted(filter(None, map(key_of, self.names)))
         for key, following in itertools.pairwise(keys):
             if key == following:
-                raise DataError(f"{self.name} has two columns named '{key}'. Rename one.")
+                advice = (
+                    "If it has no header, give --no-header." if key.isdigit() else "Rename one."
+                )
+                raise DataError(f"{self.name} has two columns named '{key}'. {advice}")

@@ -17,6 +17,7 @@ from fmstream.kernels.rows_of_text import (
     CELLS,
     DOUBLED,
     END,
+    FILLED,
     KIND,
     NO_QUOTES,
     ROW_FACTS,
@@ -94,7 +95,7 @@ class _Head:
 
     def __init__(self, text: bytes, spelling: Spelling, known: set[str]) -> None:
         self.rows = _rows(text, spelling)
-        self.filled = np.flatnonzero(self.rows.facts[:, KIND] != BLANK).tolist()
+        self.filled = np.flatnonzero(self.rows.facts[:, KIND] == FILLED).tolist()
         widths = Counter(self.rows.facts[self.filled, CELLS].tolist())
         self.width: int = max(widths, key=lambda n: (n > 1, widths[n], n), default=1)
         self.agreeing = widths[self.width]
@@ -191,7 +192,7 @@ def sniff(name: str, start: bytes, request: Request) -> Dialect:
     text = next(_FIRST_LINES.finditer(start, mark))[0]
     head = _best_head(text, request)
     if not head.filled:
-        raise DataError(f"{name} is empty.")
+        raise DataError(f"{name} is empty, or its first row leaves a quote open.")
     rows, header, first = head.rows, head.header, head.first_full_row()
     spelling = _with_escapes(rows.spelling, start[mark:], head.width)
 

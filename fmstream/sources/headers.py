@@ -19,16 +19,20 @@ def _bare(cell: str) -> str:
 
 class Header:
     def __init__(self, file_name: str, cells: Sequence[str]) -> None:
-        self._file_name, self._keys = file_name, list(map(_bare, cells))
         names = [cell.strip(_AROUND) for cell in cells]
+        self._file_name, self._keys = file_name, list(map(key_of, names))
         self._names = [cased for name in names for cased in (name, name.lower(), name.upper())]
-        starts = {start.encode()[0] for start in (*self._names, *_AROUND) if start}
+        starts = {
+            start.encode()[0] for start in {*_AROUND, *(name[:1] for name in self._names)} - {""}
+        }
         self._may_start = np.zeros(256, np.bool_)
         self._may_start[list(starts)] = True
 
     def suspects(self, columns: Iterable[pa.Array]) -> NDArray[np.int64]:
         """The rows with a name in every one of these columns. Most fail on their first byte."""
-        shortest, *others = sorted(columns, key=lambda c: (c.null_count > 0, c.nbytes))
+        shortest, *others = sorted(
+            columns, key=lambda c: (c.null_count > 0, c.get_total_buffer_size())
+        )
         _, offsets, content = shortest.buffers()
         if not content:
             return np.empty(0, np.int64)

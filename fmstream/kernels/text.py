@@ -8,27 +8,31 @@ from fmstream.kernels.runtime.simd import Pointer, load_word
 
 QUOTE, SPACE, TAB, RETURN, NEWLINE, COLON, HASH = b'" \t\r\n:#'
 PLUS, MINUS, POINT, ZERO, NINE, LOWER_E, LOWER_Q = b"+-.09eq"
+SLASH = ord("\\")
 
 
 @kernel
 def count_marks(text: Pointer, size: int, counts: Pointer) -> int:
-    """Count line ends, quotes, and quotes after a space. Byte-wide sums keep this vectorised.
+    """Count line ends, quotes, quotes after a space, and quotes after a backslash.
 
+    Byte-wide sums keep this vectorised.
     As for Arrow, a line ends in LF, CR or CR LF, and one text may mix them.
     """
     if size == 0:
         return 0
     counts[0], counts[1] = text[0] == NEWLINE or text[0] == RETURN, text[0] == QUOTE
     for start in range(1, size, 192):
-        lines, quotes, padded = u8(0), u8(0), u8(0)
+        lines, quotes, padded, escaped = u8(0), u8(0), u8(0), u8(0)
         for at in range(start, min(start + 192, size)):
             ends = (text[at] == RETURN) | ((text[at] == NEWLINE) & (text[at - 1] != RETURN))
             lines = u8(lines + u8(ends))
             quotes = u8(quotes + u8(text[at] == QUOTE))
             padded = u8(padded + u8((text[at] == QUOTE) & (text[at - 1] == SPACE)))
+            escaped = u8(escaped + u8((text[at] == QUOTE) & (text[at - 1] == SLASH)))
         counts[0] += lines
         counts[1] += quotes
         counts[2] += padded
+        counts[3] += escaped
     return 0
 
 

@@ -17,14 +17,12 @@ from fmstream.kernels.rows_of_text import (
     END,
     KIND,
     LINE,
-    NO_QUOTES,
-    QUOTE,
     SLASH,
     STRAY_QUOTE,
 )
 from fmstream.sources.batch import Batch, Request, check_lengths, invalid_rows, key_of
 from fmstream.sources.dialect import Rows, sniff
-from fmstream.sources.headers import Header
+from fmstream.sources.headers import header_of
 from fmstream.sources.lines import NOT_TEXT, Bytes, Chunk, LineReader
 from fmstream.sources.listing import DataFile
 
@@ -41,7 +39,7 @@ class DelimitedReader(LineReader):
 
     def __init__(self, file: DataFile, head: bytes, request: Request) -> None:
         dialect = sniff(file.name, head, request)
-        self._spelling, self._header = dialect.spelling, Header(file.name, dialect.header)
+        self._spelling, self._header = dialect.spelling, header_of(tuple(dialect.header))
         super().__init__(file, head, request.reading.encoding, dialect.skip)
         # A column with no name is a spreadsheet's margin or a data frame's index.
         self.names, self.headerless = list(filter(None, dialect.names)), dialect.headerless
@@ -51,16 +49,14 @@ class DelimitedReader(LineReader):
 
     def _is_plain(self, chunk: Chunk) -> bool:
         """Whether Arrow reads the chunk's quotes and separators as they are meant."""
-        quotes, text = self._spelling.quotes, chunk.text
-        if self._spelling.runs or not chunk.plain_quotes:
+        if self._spelling.runs or not chunk.plain_quotes or chunk.escaped_quotes:
             return False
-        if quotes == NO_QUOTES or (quotes == DOUBLED and not chunk.quotes):
-            return not chunk.quotes
-        slashes = np.flatnonzero(text == SLASH)
-        return not len(slashes) if quotes == BACKSLASH else QUOTE not in text[slashes + 1]
+        if self._spelling.quotes == BACKSLASH:
+            return SLASH not in chunk.text
+        return self._spelling.quotes == DOUBLED or not chunk.quotes
 
     def whole_rows(self, chunk: Chunk) -> int:
-        if not chunk.quotes or (chunk.plain_quotes and self._spelling.quotes == DOUBLED):
+        if not chunk.quotes or (chunk.plain_quotes and not chunk.escaped_quotes):
             return len(chunk.text)
         rows = Rows(chunk.text, chunk.lines, self._spelling, len(self._keys), more=True)
         return rows.bytes_before(len(rows.facts))
@@ -123,7 +119,9 @@ class DelimitedReader(LineReader):
         check_lengths(columns, int(readable.sum()), f"{self.name}, line {chunk.first_line}")
         places = np.cumsum(readable) - 1
         suspects = np.flatnonzero(readable)[self._header.suspects(columns.values())]
-        headers = [row for row in suspects if self._header.is_repeated_by(rewritten.cells(row))]
+        headers = [
+            row for row in suspects if self._header.is_repeated_by(self.name, rewritten.cells(row))
+        ]
         is_row[headers] = False
         if faults or headers:
             places = pa.array(places[is_row], mask=~readable[is_row])

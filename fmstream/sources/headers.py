@@ -1,5 +1,6 @@
 """Find header lines among the rows, as where files were joined end to end."""
 
+import functools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -18,9 +19,9 @@ def _bare(cell: str) -> str:
 
 
 class Header:
-    def __init__(self, file_name: str, cells: Sequence[str]) -> None:
+    def __init__(self, cells: Sequence[str]) -> None:
         names = [cell.strip(_AROUND) for cell in cells]
-        self._file_name, self._keys = file_name, list(map(key_of, names))
+        self._keys = list(map(key_of, names))
         self._names = [cased for name in names for cased in (name, name.lower(), name.upper())]
         starts = {
             start.encode()[0] for start in {*_AROUND, *(name[:1] for name in self._names)} - {""}
@@ -47,11 +48,17 @@ class Header:
             rows = rows[named.to_numpy(zero_copy_only=False)]
         return rows
 
-    def is_repeated_by(self, cells: Sequence[str]) -> bool:
+    def is_repeated_by(self, file_name: str, cells: Sequence[str]) -> bool:
         keys = list(map(_bare, cells))
         if keys != self._keys and sorted(keys) == sorted(self._keys):
             raise DataError(
-                f"{self._file_name} has a second header, with the columns in another order "
+                f"{file_name} has a second header, with the columns in another order "
                 f"({', '.join(cells[:5])}, ...). Give its parts as separate files."
             )
         return keys == self._keys
+
+
+@functools.lru_cache(16)
+def header_of(cells: tuple[str, ...]) -> Header:
+    """Many small files have the same header."""
+    return Header(cells)

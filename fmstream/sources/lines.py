@@ -35,6 +35,7 @@ class Chunk(NamedTuple):
     lines: int
     plain_quotes: bool  # They pair up, and none follows a space.
     quotes: int
+    escaped_quotes: int  # Those that follow a backslash.
 
 
 @contextlib.contextmanager
@@ -79,10 +80,10 @@ def _row_size(text: bytes) -> float:
 
 
 def _chunk(text: Bytes, first_line: int) -> Chunk:
-    counts = np.zeros(3, np.int64)
+    counts = np.zeros(4, np.int64)
     count_marks(text, len(text), counts)
-    lines, quotes, padded = counts.tolist()
-    return Chunk(text, first_line, lines, quotes % 2 == 0 and padded == 0, quotes)
+    lines, quotes, padded, escaped = counts.tolist()
+    return Chunk(text, first_line, lines, quotes % 2 == 0 and padded == 0, quotes, escaped)
 
 
 def count_lines(text: bytes) -> int:

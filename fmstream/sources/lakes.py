@@ -22,6 +22,18 @@ class Lake:
         self.filesystem, self._scheme, self._query = filesystem, scheme, query
         self._formats: dict[str, str | None] = {}
         self._snapshots: dict[str, Snapshot] = {}
+        self._real_folders: dict[str, str] = {}
+
+    def real_path(self, path: str) -> str:
+        """Past any links. A folder is resolved once, for it may hold many files."""
+        if self._scheme:
+            return path
+        if os.path.islink(path):
+            return os.path.realpath(path)
+        folder, _, name = path.rpartition("/")
+        if folder not in self._real_folders:
+            self._real_folders[folder] = os.path.realpath(f"{folder}/").rstrip("/")
+        return f"{self._real_folders[folder]}/{name}"
 
     def roots(self, folder: str, below: Iterable[fs.FileInfo]) -> list[str]:
         """The tables that a folder is in, and those that a listing of it shows."""

@@ -53,6 +53,7 @@ class DataFile:
     marked_complete: bool = False  # A _SUCCESS file lies beside it.
     filesystem: fs.FileSystem = field(default_factory=lambda: _LOCAL, compare=False)
     digest: str = ""  # Of a stream's copy, which only its content identifies.
+    target: str = ""  # The path past any links.
     constants: Constants = ()  # Columns that have one value in the file, unless it holds them.
     table: Snapshot | None = field(default=None, compare=False, repr=False)  # Its Delta table.
 
@@ -62,10 +63,9 @@ class DataFile:
         keys, constants = _hive_keys(self.path.split("/")[:-1]), dict(self.constants)
         return constants | keys | {k: v for k, v in constants.items() if v is not None}
 
-    @functools.cached_property
+    @property
     def real_path(self) -> str:
-        is_local = isinstance(self.filesystem, fs.LocalFileSystem)
-        return os.path.realpath(self.path) if is_local else self.path
+        return self.target or self.path
 
     @functools.cached_property
     def period(self) -> tuple[datetime, timedelta] | None:
@@ -127,7 +127,7 @@ def list_files(location: str, lakes: dict[str, Lake] | None = None) -> list[Data
     if info.type == fs.FileType.File:
         folder = os.path.dirname(root)
         marked = filesystem.get_file_info(f"{folder}/_SUCCESS").is_file
-        files = [DataFile(location, root, info.size, info.mtime_ns, "", marked, filesystem)]
+        files = [_file_of(info, lake, location, "", marked)]
         return _as_logged(files, lake, folder, []) if root.endswith(TABLE_FILES) else files
     if info.type == fs.FileType.NotFound:
         parts = pattern.split("/")
@@ -151,10 +151,7 @@ def list_files(location: str, lakes: dict[str, Lake] | None = None) -> list[Data
             _check_key(scheme, info.path)
             relative = info.path[len(root) :].lstrip("/")
             marked = os.path.dirname(info.path) in complete
-            name = f"{shown}/{relative}"
-            files.append(
-                DataFile(name, info.path, info.size, info.mtime_ns, relative, marked, filesystem)
-            )
+            files.append(_file_of(info, lake, f"{shown}/{relative}", relative, marked))
     listed = {file.path for file in files}
     for table in tables or map(lake.snapshot, _holding(lake.roots(root, found), files)):
         for path in table.files:
@@ -165,6 +162,12 @@ def list_files(location: str, lakes: dict[str, Lake] | None = None) -> list[Data
     if all(periods):
         files = [files[place] for place in sorted(range(len(files)), key=periods.__getitem__)]  # type: ignore[arg-type]
     return files
+
+
+def _file_of(info: fs.FileInfo, lake: Lake, name: str, relative: str, marked: bool) -> DataFile:
+    path, size, modified = info.path, info.size, info.mtime_ns
+    target = lake.real_path(path)
+    return DataFile(name, path, size, modified, relative, marked, lake.filesystem, target=target)
 
 
 def _resolved(location: str, lakes: dict[str, Lake]) -> tuple[Lake, str, str]:

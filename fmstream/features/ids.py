@@ -52,6 +52,7 @@ WHOLE_WITH_EXPONENT = r"(0|-?[1-9])(\.0+[eE]\+?|[eE]\+)0?0|" + "|".join(
 )
 _WHOLE = {1: re.compile(WHOLE_WITH_ZEROS), 2: re.compile(WHOLE_WITH_POINT)}
 _FLAGS = {1: {"true": "true", "false": "false"}, 2: {"true": "1", "false": "0"}}
+_ANY_CASE = {word: "".join(f"[{c}{c.upper()}]" for c in word) for word in ("true", "false")}
 _UUID, _WHOLE_WITH_EXPONENT = re.compile(UUID), re.compile(WHOLE_WITH_EXPONENT)
 _TEXT_BYTES = re.compile(
     rb"([ -\x7f]|[\xc0-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xff][\x80-\xbf]{3})*"
@@ -118,25 +119,31 @@ def missing_id_code(hashing: Hashing) -> int:
 
 
 def onnx_id_codes(graph: "Graph", texts: "Value", hashing: Hashing) -> "Value":
+    texts, whole = graph.trimmed(texts), _WHOLE[hashing.version].pattern
+
     def hashed(values: "Value") -> "Value":
         return graph.code(*(graph.murmur(values, seed) for seed in hashing.seeds))
 
-    texts = graph.trimmed(texts)
-    is_whole = graph.RegexFullMatch(texts, pattern=_WHOLE[hashing.version].pattern)
-    before_point = graph.first_part(texts, delimiter=".", maxsplit=1)
-    codes = graph.Where(is_whole, hashed(before_point), hashed(texts))
-    if hashing.version > 1:
-        has_exponent = graph.RegexFullMatch(texts, pattern=WHOLE_WITH_EXPONENT)
-        numbers = graph.to_double(graph.Where(has_exponent, texts, "0"))
-        codes = graph.Where(has_exponent, hashed(graph.to_text(graph.to_int64(numbers))), codes)
-        is_uuid = graph.RegexFullMatch(texts, pattern=UUID)
-        lowered = graph.in_case(graph.Where(is_uuid, texts, "x"), "LOWER", locale="C")
-        codes = graph.Where(is_uuid, hashed(lowered), codes)
-    for word in ("true", "false"):
-        any_case = "".join(f"[{letter}{letter.upper()}]" for letter in word)
-        is_word = graph.RegexFullMatch(texts, pattern=any_case)
-        codes = graph.Where(is_word, id_coder(hashing)(word), codes)
-    return codes
+    def matching(pattern: str) -> "Value":
+        return graph.RegexFullMatch(texts, pattern=pattern)
+
+    def respelled() -> "Value":
+        before_point = graph.first_part(texts, delimiter=".", maxsplit=1)
+        codes = graph.Where(matching(whole), hashed(before_point), plain)
+        for word, pattern in _ANY_CASE.items():
+            codes = graph.Where(matching(pattern), id_coder(hashing)(word), codes)
+        if hashing.version > 1:
+            has_exponent, is_uuid = matching(WHOLE_WITH_EXPONENT), matching(UUID)
+            numbers = graph.to_int64(graph.to_double(graph.Where(has_exponent, texts, "0")))
+            codes = graph.Where(has_exponent, hashed(graph.to_text(numbers)), codes)
+            lowered = graph.in_case(graph.Where(is_uuid, texts, "x"), "LOWER", locale="C")
+            codes = graph.Where(is_uuid, hashed(lowered), codes)
+        return graph.to_double(codes)  # Which holds 48 bits exactly.
+
+    # Most batches hold no text that has another spelling, and skip those nodes.
+    plain = hashed(texts)
+    unusual = matching("|".join([whole, *_ANY_CASE.values(), WHOLE_WITH_EXPONENT, UUID]))
+    return graph.to_int64(graph.if_any(unusual, respelled, graph.to_double(plain)))
 
 
 def _hash_uuids(array: pa.Array, seeds: Seeds, codes: Codes, certain: bool) -> None:

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import fmstream
 from fmstream.config import Reading
 from fmstream.errors import DataError
+from fmstream.features.infer import planning
 from fmstream.sources import lines
 from fmstream.sources.batch import Request, key_of
 from fmstream.sources.inputs import open_data
@@ -28,7 +29,7 @@ def read(content, chunk=lines.CHUNK):
         mock.patch.multiple(lines, CHUNK=chunk),
         open_data(write("log", content), Request(Reading(threads=1))) as dataset,
     ):
-        keys, rows, weights = [*map(key_of, dataset.names)], [], []
+        keys, rows, weights = [*map(key_of, dataset.survey.names)], [], []
         for batch in dataset.map(keys, lambda batch: batch):
             for column in batch.columns.values():
                 column.validate(full=True)
@@ -72,7 +73,7 @@ def plainly_parsed(line):
                 name, value = word, 1
             if not name:
                 name, unnamed = str(unnamed), unnamed + 1
-            row.setdefault(namespace or "features", []).append((name.encode(), value * scale))
+            row.setdefault(namespace or "features", []).append((name, value * scale))
     return row
 
 
@@ -162,12 +163,48 @@ def test_namespaces_and_fields_of_later_lines_and_files_are_learned():
     assert sorted(fmstream.train("ffm", **SETTINGS).columns) == ["field_0", "field_1", "field_2"]
 
 
+def test_a_namespace_that_always_holds_one_id_is_categorical(monkeypatch):
+    monkeypatch.setattr(planning, "LONE_ID_ROWS", 100)
+    rows = [{"label": n % 2, "a": f"x{n % 6}" if n % 5 else None} for n in range(200)]
+    text = "".join(f"{row['label']} |a {row['a'] or ''} |b y |c y |d y |e y\n" for row in rows)
+    model = fmstream.train(write("a.vw", text + "1 |b y z |c y:2 |d y |d z |e:2 y\n"), **SETTINGS)
+    scores = model.predict(write("b.vw", "|a x1\n|a x2\n|a\n"))
+    table = {"a": ["x1", "x2", None], **{name: [None] * 3 for name in "bcde"}}
+    assert list(scores) == list(model.predict(table))
+    assert scores[0] > scores[2] > scores[1]
+    assert len(model.predict(write("c.vw", "|b y z |c y:2 |d y z |e y:2\n"))) == 1
+    for crowded in ("x1 x2", "x1:2"):
+        with pytest.raises(DataError, match=r"line 2, column 'a'.*--sparse"):
+            model.predict(write("d.vw", f"|a x1\n|a {crowded}\n"))
+
+
+def test_fractional_labels_are_amounts_unless_a_flag_says_otherwise():
+    path = write("a.vw", "2.5 |a x\n7.5 |a y\n" * 500)
+    low, high = fmstream.train(path, **SETTINGS).predict(path)[:2]
+    assert 1 < low < high
+    with pytest.raises(DataError, match="is not 0, 1 or -1"):
+        fmstream.train(path, loss="logistic", **SETTINGS)
+
+
+def test_a_later_run_names_the_namespaces_that_it_leaves_out(caplog):
+    fmstream.train(write("a.vw", "1 |a x\n0 |a y\n" * 50), "first", **SETTINGS)
+    later = write("b.vw", "1 |a x |new z\n0 |a y\n" * 50)
+    fmstream.train(later, warm_start="first")
+    assert "left out: new." in caplog.text
+    assert sorted(fmstream.train(later, warm_start="first", sparse="new").columns) == ["a", "new"]
+
+
+def test_format_names_a_file_that_starts_badly():
+    path = write("a.txt", "cut short\n" + "1 |a x\n0 |a y\n" * 50)
+    assert fmstream.train(path, format="vw", skip_bad_rows=1, **SETTINGS).columns == ["a"]
+
+
 def test_namespaces_stay_apart_from_each_other_and_from_the_label():
     (row,), _ = read("1 t|a x |A y |label z | v |features w\n")
     cells = {key: cell[0][0] if isinstance(cell, list) else cell for key, cell in row.items()}
     assert cells == {
-        **{"label": 1, "weight": 1, "tag": "t", "a": b"x", "|^a": b"y", "|label": b"z"},
-        **{"features": b"v", "|features": b"w"},
+        **{"label": 1, "weight": 1, "tag": "t", "a": "x", "|^a": "y", "|label": "z"},
+        **{"features": "v", "|features": "w"},
     }
 
 

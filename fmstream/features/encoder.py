@@ -15,6 +15,7 @@ from fmstream.features.cells import Reject, WrongTypeError, pooled, require_leng
 from fmstream.features.kinds.base import MultiValued, SingleValued
 from fmstream.features.kinds.cross import CROSS
 from fmstream.features.labels import read_labels
+from fmstream.features.lone_ids import holds_named_ids, lone_ids
 from fmstream.features.schema import Schema
 from fmstream.kernels.blocks import (
     HEADER,
@@ -112,6 +113,8 @@ def encode(schema: Schema, batch: Batch, labelled: bool) -> Encoded:
         array, reject = column(field.columns[0])
         with naming_column(batch, field.columns[0]):
             if isinstance(kind, SingleValued):
+                if holds_named_ids(array.type):
+                    array = lone_ids(array, reject)
                 kind.write_codes(field, schema, array, reject, fields[number])
             elif isinstance(kind, MultiValued):
                 arrays = [column(name)[0] for name in field.columns]

@@ -15,6 +15,7 @@ from fmstream.kernels.runtime.memory import APART, LINE
 from fmstream.kernels.runtime.simd import Pointer, advance, as_bits, as_float, either, prefetch
 
 LEAD = 6  # Rows between a prefetch and its use.
+PREFETCHED_WORDS = 256  # Of a row's entries. The CPU follows a longer run by itself.
 
 
 class Pairs(NamedTuple):
@@ -62,6 +63,7 @@ class RowAccess(NamedTuple):
     fetch: Callable[..., None]  # (weights, block, row): prefetch the row's weights.
     share_of_row: Callable[..., Row]  # (block, row, room, share)
     fetch_share: Callable[..., None]  # (weights, block, row, share)
+    look_ahead: Callable[..., None]  # (block, order, position, last): prefetch the rows to come.
 
 
 @inline
@@ -73,12 +75,6 @@ def spread(slot: Any, size: Any) -> Any:
 def owner_of(slot: Any, partitions: Any) -> Any:
     """Four slots' heads share a cache line, so they share an owner."""
     return spread(u32(slot) >> u32(2), partitions)
-
-
-@inline
-def prefetch_record(block: Block, row: int) -> None:
-    for word in range(0, block.width + LINE // 4 - 1, LINE // 4):
-        prefetch(block.records, row * block.width + word)
 
 
 def row_access(stride: int, head: int, sparse: bool, pairs: bool) -> RowAccess:
@@ -105,6 +101,26 @@ def row_access(stride: int, head: int, sparse: bool, pairs: bool) -> RowAccess:
             entry = advance(row.entries, (item - row.single_valued) * ENTRY)
             return i64(entry[ID]), as_float(entry[VALUE]), i64(entry[FIELD])
         return i64(row.slots[item]), f32(1), row.first_field + item
+
+    @inline
+    def prefetch_record(block: Block, row: int) -> None:
+        for word in range(0, block.width + LINE // 4 - 1, LINE // 4):
+            prefetch(block.records, row * block.width + word)
+
+    @inline
+    def prefetch_entries(block: Block, row: int) -> None:
+        count = i64(block.records[row * block.width + ENTRY_COUNT]) if sparse else 0
+        if count:
+            first = block.starts[row] * ENTRY
+            for word in range(0, min(count * ENTRY, PREFETCHED_WORDS) + LINE // 4 - 1, LINE // 4):
+                prefetch(block.entries, first + word)
+
+    @inline
+    def look_ahead(block: Block, order: Pointer, position: int, last: int) -> None:
+        prefetch_record(block, order[min(position + (3 if sparse else 2) * LEAD, last)])
+        if sparse:  # The record and the start say where the entries are, so they come first.
+            prefetch(block.starts, order[min(position + 3 * LEAD, last)])
+            prefetch_entries(block, order[min(position + 2 * LEAD, last)])
 
     @inline
     def fetch(weights: Weights, block: Block, number: int) -> None:
@@ -160,4 +176,4 @@ def row_access(stride: int, head: int, sparse: bool, pairs: bool) -> RowAccess:
             is_own = owner_of(slot, share.partitions) == share.partition
             fetch_slot(weights, either(is_own, slot, -APART))  # Else a line that no core writes.
 
-    return RowAccess(expand, row_at, feature, fetch, share_of_row, fetch_share)
+    return RowAccess(expand, row_at, feature, fetch, share_of_row, fetch_share, look_ahead)

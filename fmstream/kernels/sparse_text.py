@@ -54,7 +54,7 @@ def _key(text: Pointer, start: int) -> tuple[int, int, bool]:
     key, at = _digits(text, start)
     fits = start < at < start + 20
     if at == start + 20:  # The first digit is 1, and the sum has not wrapped around.
-        fits = text[start] == ZERO + 1 and u64(key) >= u64(TWENTY_DIGITS)
+        fits = text[start] == ZERO + 1 and bool(u64(key) >= u64(TWENTY_DIGITS))
     found = fits and text[at] == COLON
     return key, at + found, found
 

@@ -30,7 +30,7 @@ from fmstream.kernels.batch_parts import (
 from fmstream.kernels.blocks import Block
 from fmstream.kernels.gradients import Gradients, alone, clear, clear_gathered, part_of
 from fmstream.kernels.optimizers import LINEAR
-from fmstream.kernels.rows import LEAD, Share, Weights, prefetch_record
+from fmstream.kernels.rows import LEAD, Share, Weights
 from fmstream.kernels.runtime import simd
 from fmstream.kernels.runtime.jit import Kernel, inline
 from fmstream.kernels.runtime.memory import APART
@@ -69,6 +69,7 @@ def by_rows(family: "Family", objective: "Objective", optimizer: str, lasso: boo
         family, objective, optimizer, lasso, False
     )
     expand, row_at, fetch = access.expand, access.row_at, access.fetch
+    look_ahead = access.look_ahead
     tile, stride, row_size = (
         tile_rows(family),
         family.stride,
@@ -104,7 +105,7 @@ def by_rows(family: "Family", objective: "Objective", optimizer: str, lasso: boo
                     count, tile_order = min(tile, high - low - done), advance(order, low + done)
                     for place in range(count):
                         position = low + done + place
-                        prefetch_record(block, order[min(position + 2 * LEAD, high - 1)])
+                        look_ahead(block, order, position, high - 1)
                         fetch(weights, block, order[min(position + LEAD, high - 1)])
                         expand(weights, block, order[position], own.room)
                         row = row_at(block, order[position], own.room)
@@ -133,6 +134,7 @@ def by_features(family: "Family", objective: "Objective", optimizer: str, lasso:
         family, objective, optimizer, lasso, True
     )
     share_of_row, fetch_share = access.share_of_row, access.fetch_share
+    look_ahead = access.look_ahead
     tile, stride, lanes = tile_rows(family), family.stride, max(family.stride, 1)
     sums_size, row_size = family.sums_size, family.sums_size + family.gradients_size
     scratch_floats, shared_floats = scratch_size(family), shared_size(family)
@@ -159,7 +161,7 @@ def by_features(family: "Family", objective: "Objective", optimizer: str, lasso:
         )
         bias = work.bias[LINEAR] if share.partition == 0 else f32(0)
         for row in range(count):
-            prefetch_record(block, order[min(row + 2 * LEAD, left - 1)])
+            look_ahead(block, order, row, left - 1)
             fetch_share(weights, block, order[min(row + LEAD, left - 1)], share)
             for word in range(0, sums_size, APART):
                 prefetch_to_write(

@@ -22,7 +22,7 @@ SLOT_BITS = 15  # Of the hash table of namespaces.
 MOST_NAMESPACES = 1 << (SLOT_BITS - 1)
 
 # What is written for each namespace, and for each row.
-DIGEST, NAME_START, NAME_STOP, FEATURES, BYTES, NAMESPACE_FACTS = range(6)
+DIGEST, NAME_START, NAME_STOP, FEATURES, BYTES, LAST_LINE, CROWDED, NAMESPACE_FACTS = range(8)
 END, LINE, FAULT, TAG_START, TAG_STOP, ROW_FACTS = range(6)
 SOUND, NO_BAR, BAD_LABEL, BAD_IMPORTANCE, HAS_BASE, BAD_SCALE, BAD_VALUE = range(7)
 
@@ -103,18 +103,40 @@ def _namespace(text: Pointer, start: int, stop: int, slots: Pointer, facts: Poin
     return facts[0]
 
 
+@inline
+def _every(word: Any, byte: int) -> Any:
+    """Unlike `_equal`, this marks each such byte and no other."""
+    word ^= u64(ONES) * u64(byte)
+    return ~(((word & ~u64(HIGH_BITS)) + ~u64(HIGH_BITS)) | word) & u64(HIGH_BITS)
+
+
+@inline
+def _has_more_than_a_name(text: Pointer, at: int) -> Any:
+    """Whether the namespace whose own name ends here has a colon or a second word."""
+    at = _name_end(text, at + (text[at] == SPACE))
+    after = text[at + (text[at] == SPACE)]
+    return (after != BAR) & (after != NEWLINE) & (after != RETURN)
+
+
 @kernel
 def find_namespaces(text: Pointer, size: int, namespaces: Namespaces) -> int:
-    """List the namespaces alone, which is several times as fast as parsing."""
+    """List the namespaces, and mark those that ever hold more than one feature of value 1."""
     slots, facts = namespaces
+    line = 1
     for start in range(0, size, 8):
-        # Unlike `_equal`, this marks every bar and nothing else.
-        word = _eight(text, start) ^ u64(ONES) * u64(BAR)
-        marks = ~(((word & ~u64(HIGH_BITS)) + ~u64(HIGH_BITS)) | word) & u64(HIGH_BITS)
+        word = _eight(text, start)
+        marks = _every(word, BAR) | _every(word, NEWLINE) | _every(word, RETURN)
         while marks:
             at = start + _first_marked(marks) + 1
-            _namespace(text, at, _name_end(text, at), slots, facts)
             marks &= marks - u64(1)
+            if text[at - 1] != BAR:
+                line += 1
+                continue
+            stop = _name_end(text, at)
+            own = _namespace(text, at, stop, slots, facts) * NAMESPACE_FACTS
+            if (facts[own + LAST_LINE] == line) | _has_more_than_a_name(text, stop):
+                facts[own + CROWDED] = 1
+            facts[own + LAST_LINE] = line
     return 0
 
 
@@ -253,13 +275,13 @@ def group_by_column(
         offsets[cursors[2 * column]] = cursors[2 * column + 1]
     first = 0
     for row in range(count):
-        last = i64(rows[row * ROW_FACTS + END])
+        last = rows[row * ROW_FACTS + END]
         for item in range(first, last):
             column = column_of[owners[item]]
             if column < 0:
                 continue
             place, to = cursors[2 * column], cursors[2 * column + 1]
-            start, length = i64(starts[item]), i64(lengths[item])
+            start, length = starts[item], lengths[item]
             if start >= 0:
                 store_word(names, to, load_word(text, start))
                 store_word(names, to + 4, load_word(text, start + 4))

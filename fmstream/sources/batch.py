@@ -160,6 +160,15 @@ class Request:
         return self.reading.threads or usable_cores()
 
 
+@dataclass(frozen=True)
+class Survey:
+    """The columns of a whole dataset."""
+
+    names: list[str]
+    open_ended: bool = False  # Any row may bring a new column, unseen by the user.
+    lone_ids: frozenset[str] = frozenset()  # Keys of maps that never hold more than one plain id.
+
+
 class Reader(ABC):
     """One open file or table. To add a format, subclass this and list it in `formats.py`."""
 
@@ -167,6 +176,7 @@ class Reader(ABC):
     names: list[str]  # The columns, as the file spells them.
     headerless = False
     categoricals: frozenset[str] = frozenset()  # Columns that pandas wrote from a Categorical.
+    has_fractional_labels = False  # In a format whose labels are amounts unless told otherwise.
     not_features: tuple[tuple[str, str], ...] = ()  # Columns about the rows, and what they hold.
     parts = 1  # How many pieces can be read without reading the others.
 
@@ -175,9 +185,9 @@ class Reader(ABC):
     def rows(self) -> int:
         """May be an estimate."""
 
-    def names_with(self, others: Iterable["Reader"]) -> list[str]:
+    def survey(self, others: Iterable["Reader"]) -> Survey:
         """The columns of a dataset that starts with this. Sparse text may add some anywhere."""
-        return self.names
+        return Survey(self.names)
 
     def supplied(self, keys: Sequence[str]) -> list[str]:
         """Those of these keys that can be read."""

@@ -22,6 +22,7 @@ from fmstream.sources.batch import (
     Load,
     Reader,
     Request,
+    Survey,
     key_of,
     merged,
 )
@@ -89,9 +90,9 @@ class Dataset:
         return self.open(self.pieces[0])
 
     @functools.cached_property
-    def names(self) -> list[str]:
+    def survey(self) -> Survey:
         """The columns. For sparse text, finding them may take a pass over the data."""
-        return self.first.names_with(map(self.open, self.pieces[1:]))
+        return self.first.survey(map(self.open, self.pieces[1:]))
 
     @property
     def estimated_rows(self) -> int:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from fmstream.errors import DataError
 from fmstream.kernels.sparse_text import COLON, group_by_field, mark_fields, parse_sparse
 from fmstream.parallel import in_order
-from fmstream.sources.batch import MOST_COLUMNS, Batch, Reader, Request
+from fmstream.sources.batch import MOST_COLUMNS, Batch, Reader, Request, Survey
 from fmstream.sources.failures import retried
 from fmstream.sources.lines import Chunk, LineReader
 from fmstream.sources.listing import DataFile
@@ -81,11 +81,11 @@ class SparseTextReader(LineReader):
 
     @functools.cached_property
     def names(self) -> list[str]:  # type: ignore[override]
-        return self.names_with([])
+        return self.survey([]).names
 
-    def names_with(self, others: Iterable[Reader]) -> list[str]:
+    def survey(self, others: Iterable[Reader]) -> Survey:
         if not self._has_fields:
-            return ["label", "features"]
+            return Survey(["label", "features"])
         fields = self._named | self._fields
         for other in others:
             if isinstance(other, SparseTextReader) and other._has_fields:
@@ -93,7 +93,7 @@ class SparseTextReader(LineReader):
         # Fields that are numbered closely are all taken to exist.
         count = max(fields, default=0) + 1
         numbers = range(count) if count <= 2 * len(fields) else sorted(fields)
-        return ["label", *(f"field_{field}" for field in numbers)]
+        return Survey(["label", *(f"field_{field}" for field in numbers)], open_ended=True)
 
     @functools.cached_property
     def _fields(self) -> set[int]:

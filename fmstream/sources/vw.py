@@ -2,6 +2,7 @@
 
 import codecs
 import functools
+import itertools
 import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from fmstream.errors import DataError
 from fmstream.kernels import vw
 from fmstream.parallel import in_order
-from fmstream.sources.batch import MOST_COLUMNS, Batch, Reader, Request, key_of
+from fmstream.sources.batch import MOST_COLUMNS, Batch, Reader, Request, Survey, key_of
 from fmstream.sources.failures import retried
 from fmstream.sources.lines import Chunk, LineReader
 from fmstream.sources.listing import DataFile
@@ -35,6 +36,8 @@ _EXAMPLE = re.compile(
 )
 _HAS_FEATURE = re.compile(rb"[ \t][^\s|]")
 _CELL = re.compile(rb"\|[^\s|]*\|")  # As in delimited text; a namespace would be empty.
+
+Census = dict[str, bool]  # Whether each namespace ever holds more than one feature of value 1.
 
 
 def _unset(count: int, dtype: DTypeLike) -> NDArray[Any]:
@@ -76,6 +79,14 @@ def _check_count(file: str, namespaces: int) -> None:
             f"{file} has more than the limit of {MOST_COLUMNS:,} namespaces. "
             "A word that touches a '|' is a namespace; put a space before a feature."
         )
+
+
+def _joined(file: str, parts: Iterable[Census]) -> Census:
+    whole: Census = {}
+    for part in parts:
+        whole |= {name: crowded or whole.get(name, False) for name, crowded in part.items()}
+        _check_count(file, len(whole))
+    return whole
 
 
 def _exact_name(namespace: str) -> str:
@@ -130,38 +141,40 @@ class VwReader(LineReader):
         self._first_namespaces = self._namespaces_in(np.frombuffer(lines, np.uint8))
         self.names = _column_names(self._first_namespaces)
 
-    def _namespaces_in(self, lines: NDArray[np.uint8]) -> set[str]:
+    def _namespaces_in(self, lines: NDArray[np.uint8]) -> Census:
         text = _Text(lines)
         vw.find_namespaces(text.padded, text.size, text.table)
-        return set(text.namespaces(self.name))
+        return dict(zip(text.namespaces(self.name), text.facts[:, vw.CROWDED] > 0, strict=True))
 
     @functools.cached_property
-    def _namespaces(self) -> set[str]:
+    def _namespaces(self) -> Census:
         """Any line may bring a new one, so this takes a pass over the file."""
 
-        def search() -> set[str]:
-            found: set[str] = set()
+        def search() -> Census:
             texts = (chunk.text for chunk in self._chunks(self._chunk_size(1)))
-            for namespaces in in_order(self._namespaces_in, texts, self._threads):
-                found |= namespaces
-                _check_count(self.name, len(found))
-            return found
+            return _joined(self.name, in_order(self._namespaces_in, texts, self._threads))
 
         return retried(self.name, search) if self._body is None else self._first_namespaces
 
-    def names_with(self, others: Iterable[Reader]) -> list[str]:
-        namespaces = set(self._namespaces)
-        for other in others:
-            if isinstance(other, VwReader):
-                namespaces |= other._namespaces
-                _check_count(other.name, len(namespaces))
-        return _column_names(namespaces)
+    def survey(self, others: Iterable[Reader]) -> Survey:
+        alike = (other for other in others if isinstance(other, VwReader))
+        found = _joined(self.name, (r._namespaces for r in itertools.chain([self], alike)))
+        names = _column_names(found)
+        keys = {key_of(name) for name in names}
+        lone = {_key_among(keys, name) for name, crowded in found.items() if not crowded}
+        return Survey(names, open_ended=True, lone_ids=frozenset(lone))
+
+    @property
+    def has_fractional_labels(self) -> bool:  # type: ignore[override]
+        first = next(self.loads(["label"]), None)
+        labels = first().columns["label"].drop_null().to_numpy() if first else np.empty(0)
+        return bool((labels % 1).any())
 
     def supplied(self, keys: Sequence[str]) -> list[str]:
         """A namespace that is never mentioned is empty, unless that goes for all that are asked."""
         asked = {key for key in keys if key not in self._file.partition and key[:1] != "("}
 
-        def has_any(namespaces: set[str]) -> bool:
+        def has_any(namespaces: Census) -> bool:
             return any(_key_among(asked, namespace) in asked for namespace in namespaces)
 
         if asked <= {*ABOUT_ROWS} or has_any(self._first_namespaces) or has_any(self._namespaces):
@@ -206,14 +219,16 @@ class VwReader(LineReader):
         vw.group_by_column(
             text.padded, rows, len(rows), features, column_of, len(keys), cursors, grouped
         )
-        maps = {}
+        maps, is_ascii = {}, text.padded.max() < 128
         for key, own in zip(keys, ends, strict=True):
             first, last = int(own[0]), int(own[-1])
             start, stop = offsets[first], offsets[last]
             own -= first
             offsets[first : last + 1] -= start
             buffers = None, pa.py_buffer(offsets[first : last + 1]), pa.py_buffer(names[start:stop])
-            texts = pa.Array.from_buffers(pa.binary(), last - first, buffers)
+            kind = pa.string() if is_ascii else pa.binary()
+            texts = pa.Array.from_buffers(kind, last - first, buffers)
+            texts = texts if is_ascii else _as_strings(texts)
             maps[key] = pa.MapArray.from_arrays(own, texts, values[first:last])
         return maps
 

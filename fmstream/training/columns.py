@@ -159,6 +159,14 @@ def with_added(schema: Schema, given: Settings, resolved: Settings, dataset: Dat
     return _with_crosses(dataclasses.replace(schema, roles=roles), given)
 
 
+def name_left_out(schema: Schema, dataset: Dataset) -> None:
+    """A new namespace or field, unlike a new column of a table, is easily overlooked."""
+    known = {key_of(role.column) for role in schema.roles} | {*schema.keys(labelled=True)}
+    unknown = [name for name in dataset.survey.names if key_of(name) not in known]
+    if unknown and dataset.survey.open_ended:
+        log.warning(f"Not in the model, and left out: {', '.join(unknown)}. --sparse adds them.")
+
+
 def announce(before: Schema, after: Schema) -> None:
     for verb, one, other in (("Adding", after, before), ("Dropping", before, after)):
         if titles := dict.fromkeys(f.title for f in one.fields if f not in other.fields):

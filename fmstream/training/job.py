@@ -29,7 +29,7 @@ from fmstream.training.hyperparameters import default_hyperparameters
 from fmstream.training.leaks import LEAK_ROWS, leak_warnings
 from fmstream.training.learner import Batching
 from fmstream.training.parent import Parent
-from fmstream.training.preparation import outline_for, prepare, scanned
+from fmstream.training.preparation import outline_for, prepare, scanned, with_loss_for
 from fmstream.training.recorded_config import config_text
 from fmstream.training.run import Run, RunState
 from fmstream.training.sizing import completed, table_notes
@@ -117,6 +117,7 @@ def train(
             )
             valid = list(settings.valid) if valid is None else valid
             valid = stack.enter_context(open_data(valid, unfiltered, scratch / "streams"))
+        settings = settings if parent else with_loss_for(dataset, settings)
         wanted = _fingerprint(given, dataset, valid, parent)
         if restart:
             (out / CHECKPOINT_FILE).unlink(missing_ok=True)
@@ -173,6 +174,7 @@ def inspect(data: Data, settings: Settings, progress: Progress) -> dict[str, Any
         dataset = stack.enter_context(open_data(data, request, scratch))
         if parent:
             parent.add_columns(dataset)
+        settings = settings if parent else with_loss_for(dataset, settings)
         spec = parent.spec if parent else outline_for(dataset, settings, progress)
         engines = stack.enter_context(open_engines(settings, progress))
         engine = stack.enter_context(

@@ -56,6 +56,7 @@ class Parent(Generic[AnySettings]):
             schema = columns.with_added(schema, self._given, self.settings, dataset)
         self.spec = reshaped_spec(self.before, schema, self.settings)
         columns.announce(self.before.schema, schema)
+        columns.name_left_out(schema, dataset)
 
     @property
     def has_new_fields(self) -> bool:

@@ -17,6 +17,7 @@ from fmstream.sources.dataset import Dataset
 from fmstream.state.spec import ModelSpec
 from fmstream.training import heuristics
 from fmstream.training.admission import Layout, memory_for
+from fmstream.training.consistency import checked
 from fmstream.training.data.ids import IdCounts
 from fmstream.training.data.stats import DatasetStats
 from fmstream.training.engine import Engine
@@ -41,6 +42,14 @@ from fmstream.training.start import Start
 from fmstream.training.trainer import Schedule, Trainer
 from fmstream.training.tuning import search
 from fmstream.training.tuning.trials import TuningSet, role_selector
+
+
+def with_loss_for(dataset: Dataset, settings: Settings) -> Settings:
+    """Vowpal Wabbit's own default is the squared loss, so its files need no flag for that."""
+    if settings.given & {"loss", "positive", "views"} or not dataset.first.has_fractional_labels:
+        return settings
+    log.info("The labels have fractions, so the loss is squared (--loss).")
+    return checked(dataclasses.replace(settings, loss="squared"))
 
 
 def outline_for(dataset: Dataset, settings: Settings, progress: Progress) -> ModelSpec:

@@ -33,6 +33,7 @@ from fmstream.sources.tables import index_columns
 SAMPLE_ROWS, SAMPLE_VALUES = 60_000, 1_300_000
 MOST_TRIAL_COLUMNS = 100  # Columns times trials. Wider tables are judged column by column.
 ONLY_LATER = "only later files have it"
+LONE_ID_ROWS = 100_000  # Fewer say too little of what later rows will hold.
 ROLE_SETTINGS = tuple(KINDS_OF_ROLE)
 
 # Given a schema, the sample and some candidate schemas: which candidates clearly predict better?
@@ -50,7 +51,7 @@ class Columns:
     """A dataset's columns, found by the names and patterns that a user gives."""
 
     def __init__(self, dataset: Dataset) -> None:
-        self._dataset, self.own = dataset, dataset.names
+        self._dataset, self.own = dataset, dataset.survey.names
         partition = [key for key in dataset.pieces[0].partition if key != PERIOD]
         self._by_key = {key_of(name): name for name in [*partition, *self.own]}
 
@@ -238,7 +239,12 @@ def plan(dataset: Dataset, settings: Settings, role_selector: RoleSelector) -> S
     def decide(name: str) -> tuple[Choice, list[Field]]:
         try:
             sample = samples[name]
-            choice = Choice(given[name], "named by you") if name in given else choose(sample)
+            if name in given:
+                choice = Choice(given[name], "named by you")
+            elif key_of(name) in dataset.survey.lone_ids and rows >= LONE_ID_ROWS:
+                choice = Choice(["categorical"], "never more than one id")
+            else:
+                choice = choose(sample)
             return choice, fields_of(sample, choice.roles, samples.get(partners.get(name, "")))
         except WrongTypeError as error:
             raise DataError(

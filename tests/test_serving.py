@@ -102,8 +102,8 @@ def test_a_large_onnx_model_keeps_its_weights_beside_it(model, monkeypatch):
     np.testing.assert_allclose(through_onnx("model.onnx", rows), model.predict(rows), atol=1e-5)
 
 
-def test_onnx_refuses_a_list_by_name():
-    model = fmstream.train({"seen": [[1, 2], [3]] * 20, "click": [0, 1] * 20}, **QUICK)
+def test_onnx_refuses_a_vector_by_name():
+    model = fmstream.train({"seen": [[0.5, 1.5], [2.5]] * 100, "click": [0, 1] * 100}, **QUICK)
     with pytest.raises(UsageError, match="Column 'seen' holds lists"):
         model.export("model.onnx")
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,32 +23,40 @@ from fmstream.features.cells import (
 from fmstream.kernels.text import parse_counts
 
 Floats = NDArray[np.float64]
+OnOtherMark = Callable[[str], None] | None
 MISSING = (
     r"^(|n\.?/?a\.?|n\.?/?d\.?|[-+]?nan|nat|<na>|<?null>?|\(null\)|nil|none|missing|unknown|"
     r"undefined|not available|#(n/a|null!|div/0!|value!|num!)|\?+|-+|–|—|\.+|\\n)$"
 )
 NOT_A_NUMBER = "is not a number. Mend it, or read the column as ids with --categorical."
-AMBIGUOUS = "is ambiguous: is the comma a decimal mark? Say with --decimal , or --decimal ."
+AMBIGUOUS = (
+    "is ambiguous: is the comma a decimal mark? Say with --decimal , or --decimal . "
+    "If the column holds codes, train with --categorical."
+)
 PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 # Numbers that need their marks changed. A cell like 1,234 is both.
 DECIMAL_POINT = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 DECIMAL_COMMA = r"^[-+]?(\d+,\d+(e[-+]?\d+)?|[1-9]\d{0,2}(\.\d{3})+(,\d*)?)$"
+_BOTH_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 CURRENCIES, GROUPERS = "$€£¥", "'’\u00a0\u202f"
 _ORNAMENTS = f"^([-+]?)[{CURRENCIES}] *|[ \u00a0]*[{CURRENCIES}%]$|[{GROUPERS}]"
 _SECONDS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
-def to_numbers(array: pa.Array, decimal: str | None, reject: Reject) -> Floats:
+def to_numbers(
+    array: pa.Array, decimal: str | None, reject: Reject, on_other_mark: OnOtherMark = None
+) -> Floats:
     """NaN where a value is missing or rejected.
 
     `decimal` decides the cells that can be read both ways. With "", 2.500 is 2.5 and 1,234 is
-    rejected. With None, the other cells of this array decide.
+    rejected. With None, the other cells of this array decide. `on_other_mark` is told the mark
+    that those cells show, if `decimal` decided against it.
     """
     array, unit = decoded(array), 1.0
     kind = array.type
     if is_text(kind) or pa.types.is_decimal(kind):
         # Decimals go through text, which rounds them as their CSV copy is rounded.
-        return _parse(as_text(array), decimal if is_text(kind) else None, reject)
+        return _parse(as_text(array), decimal if is_text(kind) else None, reject, on_other_mark)
     if pa.types.is_date(kind):
         array = array.cast(pa.timestamp("ms"))
     if pa.types.is_temporal(kind):
@@ -88,7 +97,9 @@ def _floats(array: pa.Array) -> Floats:
     return np.where(mask_of(floats.is_valid()), values, np.nan) if floats.null_count else values
 
 
-def _parse(text: pa.Array, decimal: str | None, reject: Reject) -> Floats:
+def _parse(
+    text: pa.Array, decimal: str | None, reject: Reject, on_other_mark: OnOtherMark
+) -> Floats:
     if decimal != ",":
         with contextlib.suppress(pa.ArrowInvalid):
             _floats(text[:64])  # Arrow is slow to fail on a whole array.
@@ -100,10 +111,12 @@ def _parse(text: pa.Array, decimal: str | None, reject: Reject) -> Floats:
         if len(distinct):
             reject(np.flatnonzero(np.isin(places, distinct)), reason)
 
-    return _parse_distinct(cells.dictionary, decimal, reject_cells)[places]
+    return _parse_distinct(cells.dictionary, decimal, reject_cells, on_other_mark)[places]
 
 
-def _parse_distinct(text: pa.Array, decimal: str | None, reject: Reject) -> Floats:
+def _parse_distinct(
+    text: pa.Array, decimal: str | None, reject: Reject, on_other_mark: OnOtherMark
+) -> Floats:
     text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
     missing = ~mask_of(text.is_valid()) | _matches(text, MISSING)
     usable = _matches(text, PLAIN)
@@ -111,7 +124,12 @@ def _parse_distinct(text: pa.Array, decimal: str | None, reject: Reject) -> Floa
     if decimal == "," or not (usable | missing).all():
         percent = mask_of(pc.ends_with(text, "%"))
         mark = decimal_mark(text) if decimal is None else decimal
-        text, ambiguous = _with_decimal_points(_bare(text), mark)
+        text = _bare(text)
+        if decimal and on_other_mark and _matches(text, _BOTH_WAYS).any():
+            shown = decimal_mark(text)
+            if shown not in ("", decimal):
+                on_other_mark(shown)
+        text, ambiguous = _with_decimal_points(text, mark)
         usable = _matches(text, PLAIN)
     reject(np.flatnonzero(ambiguous), AMBIGUOUS)
     reject(np.flatnonzero(~usable & ~missing & ~ambiguous), NOT_A_NUMBER)

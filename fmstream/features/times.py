@@ -37,6 +37,7 @@ _CLOCKS = [
         for zone in ("", " %Z", " %z")
         for clock in ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
     ),
+    *(", %H:%M:%S", ", %I:%M:%S %p"),  # JavaScript's toLocaleString.
     *("T%H:%M %Z", "T%H:%M:%S %Z"),
 ]
 UNIX = "%s"

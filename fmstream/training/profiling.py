@@ -17,8 +17,9 @@ MOST_CLOSED, FEWEST_OCCURRENCES, MOST_ONE_OFFS, MOST_TURNOVER = 256, 100, 0.01, 
 OPEN_NAME = re.compile(
     r"(^| )((user|item|movie|ad|product)?(id|uid|uuid|guid)|user|username|customer|client|visitor"
     r"|member|account|player|author|seller|session|request|order|query|ip|email|url|sku|ad|advert"
+    r"|viewer|listener|reader|subscriber|buyer|shopper|guest|person|student|patient|cookie"
     r"|advertiser|adgroup|banner|campaign|creative|offer|item|product|article|post|video|movie"
-    r"|song|track|listing|experiment|version|build|batch|date|dt|day|week|month|year|time|hour)s?"
+    r"|song|track|listing|experiment|version|build|batch|date|dt|ds|day|week|month|year|time|hour)s?"
     r"( (name|code|key|hash|no|number|idx|index|\d+))?$"
 )
 

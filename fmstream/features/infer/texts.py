@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fmstream.errors import DataError
+from fmstream.features.infer.integers import named_like_an_id
 from fmstream.features.joined import PRINTED
 from fmstream.features.kinds.words import words_of
 from fmstream.features.list_forms import distinct_cells, evident_separator, share_matching
@@ -27,7 +28,9 @@ def listed_role(name: str, texts: pa.Array, decimal: str | None) -> Found | None
         return _role_of_numbers(name, with_digits, decimal)
     if separator := evident_separator(cells):
         return "tags", f"tags joined by {separator!r}"
-    return _spaced_role(cells, len(texts.unique()) / len(texts))
+    found = _spaced_role(cells, len(texts.unique()) / len(texts))
+    # A column named for ids may hold lists of them, but no prose.
+    return None if found and found[0] == "text" and named_like_an_id(name) else found
 
 
 def _printed_role(cells: pa.Array) -> Found | None:

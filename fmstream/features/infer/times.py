@@ -30,7 +30,7 @@ NEARLY_ALL = 0.9
 DAYS_IN_A_MONTH = 31  # No more ids in a row than this can pass for dates.
 UNIX_YEARS = (946_684_800, 2_208_988_800)  # 2000 to 2040, in seconds.
 UNIX_UNITS = (1, 1e3, 1e6, 1e9)
-_DATE = r"^\w{1,9}[-/. ]\w{1,9}[-/., ]+\d{1,4}([ T].*)?$"
+_DATE = r"^\w{1,9}[-/. ]\w{1,9}[-/., ]+\d{1,4}(,?[ T].*)?$"
 _TIME_NAME = re.compile(
     r"(?i:time|date|epoch|unix|(^|[\W_])(ts|dt|at|on|day|hour|when|seen|created|updated)([\W_]|$))"
     r"|[a-z](At|Ts)$"

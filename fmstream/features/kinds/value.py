@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fmstream.features.cells import Reject
+from fmstream.features.junk import other_mark_warning
 from fmstream.features.kinds.base import (
     MultiValued,
     OnnxColumn,
@@ -52,7 +53,8 @@ class ScaledValue(MultiValued):
     def entries(
         self, field: Field, schema: Schema, arrays: list[pa.Array], reject: Reject
     ) -> Entries:
-        numbers = to_numbers(arrays[0], schema.decimal_of(field), reject)
+        warn = other_mark_warning(field, schema)
+        numbers = to_numbers(arrays[0], schema.decimal_of(field), reject, warn)
         present = ~np.isnan(numbers)
         with np.errstate(over="ignore"):
             scaled = (numbers[present] - field.center) / field.scale

@@ -62,6 +62,16 @@ SHOWN_ELSEWHERE = {
         "test_the_newest_rows_validate_and_are_learned_at_the_end": "--time",
         "test_without_room_for_a_spill_the_source_is_streamed": "--spill-limit",
     },
+    "test_one_feature.py": {"test_names_stay_ids_unless_named_as_text": "--text"},
+    "test_profiles.py": {
+        "test_a_closed_set_without_a_known_value_stops_and_leaves_no_file": (
+            "predict --new-values, evaluate --new-values"
+        ),
+    },
+    "test_readers.py": {
+        "test_a_format_is_named_by_a_flag_or_kept_by_the_model": "--format",
+        "test_among_commas_an_open_quote_costs_its_own_line": "--quotes",
+    },
     "test_update.py": {
         "test_a_dry_run_shows_the_plan_and_changes_nothing": "update --dry-run",
         "test_a_real_change_is_accepted_once_and_is_then_the_norm": "update --accept",
@@ -516,7 +526,7 @@ def test_the_tolerance_lets_a_worse_candidate_through():
     for day in range(3):
         publish(day)
     update()
-    publish(3)
+    publish(3, clicks(12_000, 3))  # Enough rows for the gate to be sure.
     harmful = {"learning_rate": 1.5, "l2": 1000, "linear_l2": 1000}
     assert update(**harmful)["verdict"] == "rejected"
     report = update(**harmful, tolerance=100)

@@ -38,8 +38,9 @@ FREE_EPOCHS, EPOCH_PENALTY = 16, 0.004  # Past so many epochs, each doubling mus
 # their rate makes no difference, and must not drift to where another run would diverge.
 FARTHEST_RATE, FARTHEST_PENALTY = 8, 300
 # Stopping early makes up for a high rate or a weak penalty on a store's first night, and on none
-# after it. With a 300th of the penalty, a store was 1.7% behind a fresh model by day 40.
-BOLDEST_IN_STORE = 2
+# after it. So a store's rates never rise, and its penalties fall only so far. With a 300th of the
+# penalty, a store was 1.7% behind a fresh model by day 40.
+WEAKEST_IN_STORE = 2
 
 # A second role for a column must win clearly, since every row then pays for it.
 ROLE_EPOCHS, LEAST_ROLE_GAIN, LEAST_ROLE_ERRORS = 8, 1e-3, 3.0

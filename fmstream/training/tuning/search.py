@@ -113,8 +113,8 @@ def search(
             reach = heuristics.FARTHEST_RATE if is_rate else heuristics.FARTHEST_PENALTY
             lowest, highest = default / reach, default * reach
             if isinstance(settings, UpdateSettings):
-                bold = heuristics.BOLDEST_IN_STORE
-                lowest, highest = (lowest, default * bold) if is_rate else (default / bold, highest)
+                weakest = default / heuristics.WEAKEST_IN_STORE
+                lowest, highest = (lowest, default) if is_rate else (weakest, highest)
             value = min(max(getattr(best, name) * factor, lowest), highest)
             changes[name] = float(f"{value:.3g}")
         return dataclasses.replace(best, **changes)  # type: ignore[arg-type]

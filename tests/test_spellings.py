@@ -93,8 +93,11 @@ def test_the_decimal_mark_is_the_columns_and_not_the_batchs():
     model = priced(["19,99", "3"], ["2.500", "1.200,5"])
     dear = model.predict_one({"cost": 2500})
     assert dear > model.predict_one({"cost": 2.5}) + 0.5
-    for beside in ("19,99", "20", "19.99"):
+    for beside in ("19,99", "20"):
         assert model.predict({"cost": ["2.500", beside]})[0] == pytest.approx(dear)
+    with pytest.raises(DataError, match="--decimal"):
+        model.predict({"cost": ["2.500", "19.99"]})
+    assert model.predict({"cost": ["2.500", "19.99"]}, decimal=",")[0] == pytest.approx(dear)
     assert model.predict({"cost": ["2.500", "19,99"]}, decimal=".")[0] < 0.5
 
 

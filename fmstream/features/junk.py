@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from fmstream.features.cells import Reject, overlook
-from fmstream.features.numbers import NOT_A_NUMBER, OnOtherMark
+from fmstream.features.numbers import NOT_A_NUMBER
 from fmstream.features.times import NOT_A_TIME, NOT_UNIX
 from fmstream.progress import log
 
 if TYPE_CHECKING:
-    from fmstream.features.schema import Field, Schema
+    from fmstream.features.schema import Field
 
 _EXPECTED = {NOT_A_NUMBER: "numbers", NOT_A_TIME: "times", NOT_UNIX: "times"}
 
@@ -32,19 +32,6 @@ def reject_of(field: Field, reject: Reject) -> Reject:
             _warn_once(field.columns[0], _EXPECTED[reason])
 
     return unless_junk
-
-
-def other_mark_warning(field: Field, schema: Schema) -> OnOtherMark:
-    """None under --decimal, which leaves no doubt."""
-    return None if schema.decimal else functools.partial(_warn_of_mark, field.columns[0])
-
-
-@functools.cache
-def _warn_of_mark(column: str, shown: str) -> None:
-    log.warning(
-        f"Column '{column}' has '{shown}' as its decimal mark here, unlike in training, so cells "
-        f"like 2{shown}500 are read as 2500. If they mean 2.5, give --decimal {shown}"
-    )
 
 
 @functools.cache

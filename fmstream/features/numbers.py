@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,6 @@ from fmstream.features.cells import (
 from fmstream.kernels.text import parse_counts
 
 Floats = NDArray[np.float64]
-OnOtherMark = Callable[[str], None] | None
 MISSING = (
     r"^(|n\.?/?a\.?|n\.?/?d\.?|[-+]?nan|nat|<na>|<?null>?|\(null\)|nil|none|missing|unknown|"
     r"undefined|not available|#(n/a|null!|div/0!|value!|num!)|\?+|-+|–|—|\.+|\\n)$"
@@ -32,6 +30,10 @@ NOT_A_NUMBER = "is not a number. Mend it, or read the column as ids with --categ
 AMBIGUOUS = (
     "is ambiguous: is the comma a decimal mark? Say with --decimal , or --decimal . "
     "If the column holds codes, train with --categorical."
+)
+OTHER_MARK = (
+    "is ambiguous: the cells around it have another decimal mark than the column had in "
+    "training. Say with --decimal , or --decimal ."
 )
 PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 # Numbers that need their marks changed. A cell like 1,234 is both.
@@ -44,19 +46,19 @@ _SECONDS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def to_numbers(
-    array: pa.Array, decimal: str | None, reject: Reject, on_other_mark: OnOtherMark = None
+    array: pa.Array, decimal: str | None, reject: Reject, inferred: bool = False
 ) -> Floats:
     """NaN where a value is missing or rejected.
 
     `decimal` decides the cells that can be read both ways. With "", 2.500 is 2.5 and 1,234 is
-    rejected. With None, the other cells of this array decide. `on_other_mark` is told the mark
-    that those cells show, if `decimal` decided against it.
+    rejected. With None, the other cells of this array decide. If `decimal` was `inferred`
+    and the other cells prove the other mark, those that can be read both ways are rejected.
     """
     array, unit = decoded(array), 1.0
     kind = array.type
     if is_text(kind) or pa.types.is_decimal(kind):
         # Decimals go through text, which rounds them as their CSV copy is rounded.
-        return _parse(as_text(array), decimal if is_text(kind) else None, reject, on_other_mark)
+        return _parse(as_text(array), decimal if is_text(kind) else None, reject, inferred)
     if pa.types.is_date(kind):
         array = array.cast(pa.timestamp("ms"))
     if pa.types.is_temporal(kind):
@@ -97,9 +99,7 @@ def _floats(array: pa.Array) -> Floats:
     return np.where(mask_of(floats.is_valid()), values, np.nan) if floats.null_count else values
 
 
-def _parse(
-    text: pa.Array, decimal: str | None, reject: Reject, on_other_mark: OnOtherMark
-) -> Floats:
+def _parse(text: pa.Array, decimal: str | None, reject: Reject, inferred: bool) -> Floats:
     if decimal != ",":
         with contextlib.suppress(pa.ArrowInvalid):
             _floats(text[:64])  # Arrow is slow to fail on a whole array.
@@ -111,28 +111,27 @@ def _parse(
         if len(distinct):
             reject(np.flatnonzero(np.isin(places, distinct)), reason)
 
-    return _parse_distinct(cells.dictionary, decimal, reject_cells, on_other_mark)[places]
+    return _parse_distinct(cells.dictionary, decimal, reject_cells, inferred)[places]
 
 
-def _parse_distinct(
-    text: pa.Array, decimal: str | None, reject: Reject, on_other_mark: OnOtherMark
-) -> Floats:
+def _parse_distinct(text: pa.Array, decimal: str | None, reject: Reject, inferred: bool) -> Floats:
     text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
     missing = ~mask_of(text.is_valid()) | _matches(text, MISSING)
     usable = _matches(text, PLAIN)
-    percent = ambiguous = np.zeros(len(text), bool)
+    percent = ambiguous = disputed = np.zeros(len(text), bool)
     if decimal == "," or not (usable | missing).all():
         percent = mask_of(pc.ends_with(text, "%"))
         mark = decimal_mark(text) if decimal is None else decimal
         text = _bare(text)
-        if decimal and on_other_mark and _matches(text, _BOTH_WAYS).any():
-            shown = decimal_mark(text)
-            if shown not in ("", decimal):
-                on_other_mark(shown)
+        if decimal and inferred:
+            both_ways = _matches(text, _BOTH_WAYS)
+            if both_ways.any() and decimal_mark(text) not in ("", decimal):
+                disputed = both_ways
         text, ambiguous = _with_decimal_points(text, mark)
-        usable = _matches(text, PLAIN)
+        usable = _matches(text, PLAIN) & ~disputed
+    reject(np.flatnonzero(disputed), OTHER_MARK)
     reject(np.flatnonzero(ambiguous), AMBIGUOUS)
-    reject(np.flatnonzero(~usable & ~missing & ~ambiguous), NOT_A_NUMBER)
+    reject(np.flatnonzero(~usable & ~missing & ~ambiguous & ~disputed), NOT_A_NUMBER)
     numbers = np.full(len(text), np.nan)
     numbers[usable] = _floats(text.take(np.flatnonzero(usable)))
     return numbers / np.where(percent, 100, 1)

@@ -17,7 +17,10 @@ from fmstream.sources.batch import invalid_rows
 if TYPE_CHECKING:
     from fmstream.export.graph import Graph, Value
 
-ISO = r"^\d{4}-\d\d-\d\d([ T]\d\d(:\d\d(:\d\d(\.\d+)?)?)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)?)?$"
+ISO = (
+    r"^(\d{4}-\d\d-\d\d|(\d{4}-\d\d-\d\d[ T]\d\d(:\d\d(:\d\d([.,]\d+)?)?)?"
+    r"|\d{8}T\d{4}(\d\d([.,]\d+)?)?) ?(Z|UTC|[-+]\d\d(:?\d\d)?)?)$"
+)
 NOT_A_TIME = "is not a time that can be read. Give its spelling with --time-format."
 UNKNOWN_ZONE = "has a time zone that is unknown or ambiguous. Write it as an offset, like -0600."
 NOT_UNIX = (
@@ -39,6 +42,11 @@ _CLOCKS = [
     ),
     *(", %H:%M:%S", ", %I:%M:%S %p"),  # JavaScript's toLocaleString.
     *("T%H:%M %Z", "T%H:%M:%S %Z"),
+]
+_SPELLINGS = [
+    *map("".join, itertools.product(_DATES, _CLOCKS)),
+    "%d/%b/%Y:%H:%M:%S %z",  # Apache's logs.
+    *("%a, %d %b %Y %H:%M:%S %Z", "%a, %d %b %Y %H:%M:%S %z"),  # RFC 1123.
 ]
 UNIX = "%s"
 # Times that are one number, by its count of digits.
@@ -64,7 +72,12 @@ def spelled(text: pa.Array, spelling: str) -> Floats:
         spelling = re.sub(_ZONE_NAME, "%z", spelling)
         for name, hours in _ZONES.items():
             text = pc.replace_substring_regex(text, rf"\b{name}\b", f"{hours:+03}00")
-    seconds = to_numbers(pc.strptime(text, spelling, "s", error_is_null=True), None, overlook)
+    times = pc.strptime(text, spelling, "s", error_is_null=True)
+    if ":%S" in spelling and times.null_count > text.null_count:
+        # strptime reads no fractions of a second.
+        whole = pc.replace_substring_regex(text, r"(:\d\d:\d\d)[.,]\d+", r"\1")
+        times = pc.coalesce(times, pc.strptime(whole, spelling, "s", error_is_null=True))
+    seconds = to_numbers(times, None, overlook)
     if spelling in COMPACT.values():  # strptime also takes one digit for two.
         digits = len(spelling) + 2
         fits = mask_of(pc.match_substring_regex(text, rf"^(19|20)\d{{{digits - 2}}}$"))
@@ -78,8 +91,8 @@ def _readings(text: pa.Array) -> dict[str, Floats]:
     shapes = pc.replace_substring_regex(text, r"\d", "1")
     firsts = pc.index_in(shapes.unique()[:_MOST_SHAPES], shapes)
     probes = pa.concat_arrays([text.take(firsts), shapes.take(firsts)])
-    clocks = [clock for clock in _CLOCKS if "%Z" not in clock or _has_zone(probes).any()]
-    candidates = map("".join, itertools.product(_DATES, clocks))
+    zoned = _has_zone(probes).any()
+    candidates = [spelling for spelling in _SPELLINGS if zoned or "%Z" not in spelling]
     return {c: spelled(text, c) for c in candidates if not np.isnan(spelled(probes, c)).all()}
 
 
@@ -115,7 +128,9 @@ def _iso(text: pa.Array) -> pa.Array:
         return times
     # Mixed precisions and zones: bring every cell to one form.
     for pattern, replacement in (
-        (r"\.\d+| ?(Z|UTC)$", ""),
+        (r"[.,]\d+| ?(Z|UTC)$", ""),
+        (r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)", r"\1-\2-\3T\4:\5"),
+        (r"^(.{13}:\d\d)(\d\d)", r"\1:\2"),
         (r" ([-+])", r"\1"),
         (r"^(.{10})$", r"\1 00"),
         (r"^(.{11}[\d:]+)$", r"\1Z"),

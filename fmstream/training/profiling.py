@@ -19,8 +19,11 @@ OPEN_NAME = re.compile(
     r"|member|account|player|author|seller|session|request|order|query|ip|email|url|sku|ad|advert"
     r"|viewer|listener|reader|subscriber|buyer|shopper|guest|person|student|patient|cookie"
     r"|advertiser|adgroup|banner|campaign|creative|offer|item|product|article|post|video|movie"
-    r"|song|track|listing|experiment|version|build|batch|date|dt|ds|day|week|month|year|time|hour)s?"
-    r"( (name|code|key|hash|no|number|idx|index|\d+))?$"
+    r"|song|track|listing|experiment|version|build|batch"
+    # A short log has seen only part of the calendar.
+    r"|date|dt|ds|day|week|month|year|time|hour|weekday|wday|dow|quarter|season|holiday|daypart"
+    r"|(hour|day|weekday|week|month)(of[a-z]+|name|num))s?"
+    r"( (name|code|key|hash|no|num|number|idx|index|\d+))?$"
 )
 
 

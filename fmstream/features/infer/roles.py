@@ -1,5 +1,6 @@
 """Choose one column's role, and fit its fields, from a sample of its cells."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,7 @@ KINDS_OF_ROLE = {
     "text": ["words"],
     "sparse": ["sparse"],
 }
+_VERSION_NAME = re.compile(r"(?i)(version|firmware|(^|[\W_])ver)([\W_]?(name|number|no|code))?$")
 
 
 @dataclass
@@ -49,6 +51,9 @@ def choose(column: ColumnSample) -> Choice:
     if any(kind == pa.bool_() or pa.types.is_fixed_size_binary(kind) for kind in kinds):
         return Choice(["categorical"], "flags" if pa.bool_() in kinds else "bytes")
     if len(column.text):
+        # Versions like 12.11.20 pass for dates.
+        if _VERSION_NAME.search(column.name) and column.share_matching(r"^\d+(\.\d+){2}$") > 0.5:
+            return Choice(["categorical"], "version numbers")
         if times.are_written_times(column):
             return Choice(["timestamps"], "times")
         if listed := listed_role(column.name, column.text, column.decimal):

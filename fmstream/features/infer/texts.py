@@ -1,5 +1,7 @@
 """Recognise a column of text that holds lists or free text."""
 
+import re
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,6 +15,8 @@ from fmstream.features.lists import places_within, tags_of
 Found = tuple[str, str]  # A role, and the reason for it.
 FEWEST_TEXTS = 30
 _ONE_NUMBER = r"^[-+−$€£¥]? ?(\d+|\d{1,3}([,. ]\d{2,3})+)([.,]\d+)?([eE][-+]?\d+)? ?[$€£¥%]?$"
+# Not `item_ids`, which may be lists, nor `bid` and `sku_price`, which may be fractions.
+_ONE_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|code|sku))$|[a-z]I[dD]$")
 _FRACTION = r"\d\.\d*[1-9]"
 
 
@@ -23,6 +27,8 @@ def listed_role(name: str, texts: pa.Array, decimal: str | None) -> Found | None
     cells = distinct_cells(texts)
     if share_matching(cells, f"(?s)^{PRINTED}$") > 0.8:
         return _printed_role(cells)
+    if _are_codes(name, cells):
+        return "categorical", "codes with a comma"
     with_digits = cells.filter(pc.match_substring_regex(cells, r"\d"))
     if 2 * len(with_digits) > len(cells) and share_matching(with_digits, _ONE_NUMBER) > 0.98:
         return _role_of_numbers(name, with_digits, decimal)
@@ -31,6 +37,14 @@ def listed_role(name: str, texts: pa.Array, decimal: str | None) -> Found | None
     found = _spaced_role(cells, len(texts.unique()) / len(texts))
     # A column named for ids may hold lists of them, but no prose.
     return None if found and found[0] == "text" and named_like_an_id(name) else found
+
+
+def _are_codes(name: str, cells: pa.Array) -> bool:
+    """Whether the comma is part of a name, as in `iPhone10,3`, or in `12,6` as a single id."""
+    with_commas = cells.filter(pc.match_substring(cells, ","))
+    if share_matching(with_commas, r"^[A-Za-z]+\d+,\d+$") > 0.9:
+        return True
+    return bool(_ONE_ID_NAME.search(name)) and share_matching(with_commas, r"^\d+,\d+$") == 1
 
 
 def _printed_role(cells: pa.Array) -> Found | None:

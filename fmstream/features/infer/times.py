@@ -29,8 +29,9 @@ if TYPE_CHECKING:
 NEARLY_ALL = 0.9
 DAYS_IN_A_MONTH = 31  # No more ids in a row than this can pass for dates.
 UNIX_YEARS = (946_684_800, 2_208_988_800)  # 2000 to 2040, in seconds.
+LONGEST_LOG = 25 * 365 * 86_400  # Seconds. Numbers that spread wider need a time's name.
 UNIX_UNITS = (1, 1e3, 1e6, 1e9)
-_DATE = r"^\w{1,9}[-/. ]\w{1,9}[-/., ]+\d{1,4}(,?[ T].*)?$"
+_DATE = r"^(\w{3}, )?\w{1,9}[-/. ]\w{1,9}[-/., ]+\d{1,4}(,?[ T].*|(:\d\d){3} .*)?$"
 _TIME_NAME = re.compile(
     r"(?i:time|date|epoch|unix|(^|[\W_])(ts|dt|at|on|day|hour|when|seen|created|updated)([\W_]|$))"
     r"|[a-z](At|Ts)$"
@@ -108,7 +109,7 @@ def roles_of_numeric_times(column: ColumnSample) -> list[str]:
         return []
     if named or not (distinct / units[0] % 60).any():
         return ["timestamps"]
-    if (high - low) / units[0] < 3600:
+    if not 3600 <= (high - low) / units[0] <= LONGEST_LOG:
         return []
     # Numbers of this size that recur may as well be ids.
     are_exact = all(not pa.types.is_floating(array.type) for array in column.filled)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from fmstream.features.cells import Reject, require_length, with_missing
-from fmstream.features.junk import other_mark_warning, reject_of
+from fmstream.features.junk import reject_of
 from fmstream.features.kinds.base import OnnxColumn, RowCoder, SingleValued
 from fmstream.features.numbers import Floats, plain_number, to_numbers, whole_numbers
 from fmstream.features.onnx_numbers import onnx_numbers
@@ -62,8 +62,10 @@ class Bins(SingleValued):
         if whole is not None:
             with_missing(array, bin_codes(whole, field.edges, out), MISSING_BIN)
         else:
-            decimal, warn = schema.decimal_of(field), other_mark_warning(field, schema)
-            numbers = to_numbers(array, decimal, reject_of(field, reject), warn)
+            decimal = schema.decimal_of(field)
+            numbers = to_numbers(
+                array, decimal, reject_of(field, reject), inferred=not schema.decimal
+            )
             bin_codes(numbers, field.edges, out)
 
     def row_coder(self, field: Field, schema: Schema) -> RowCoder:

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from fmstream.features.cells import Reject
-from fmstream.features.junk import other_mark_warning
 from fmstream.features.kinds.base import (
     MultiValued,
     OnnxColumn,
@@ -53,8 +52,9 @@ class ScaledValue(MultiValued):
     def entries(
         self, field: Field, schema: Schema, arrays: list[pa.Array], reject: Reject
     ) -> Entries:
-        warn = other_mark_warning(field, schema)
-        numbers = to_numbers(arrays[0], schema.decimal_of(field), reject, warn)
+        numbers = to_numbers(
+            arrays[0], schema.decimal_of(field), reject, inferred=not schema.decimal
+        )
         present = ~np.isnan(numbers)
         with np.errstate(over="ignore"):
             scaled = (numbers[present] - field.center) / field.scale

@@ -52,6 +52,13 @@ def test_the_kernel_and_the_single_value_rules_agree(values, skipped, seed):
     assert codes(array.dictionary_encode()[skipped:], seed) == expected
 
 
+def test_version_1_keeps_flags_as_words_and_uuids_in_their_case():
+    device = "0000000A-0000-0000-0000-00000000000B"
+    array = pa.array([" TRUE", "12.00", "1e+05", device])
+    found = id_codes(array, Hashing((7, 8), version=1), overlook).tolist()
+    assert found == oracle(["true", "12", "1e+05", device])
+
+
 @given(st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(0, 10**8)), SEEDS)
 def test_integers_hash_as_their_text(values, seed):
     values = [*values, *(10**power + step for power in range(19) for step in (-1, 0))]

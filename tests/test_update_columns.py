@@ -1,6 +1,7 @@
 """Columns and crosses are added and dropped, and what was learned of the others stays."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from helpers import QUICK, ROOT, StopAfter, clicks, model_bytes, with_column, wr
 
 import fmstream
 from fmstream.errors import DataError, StoppedError, UsageError
+from fmstream.state.saved import SavedModel
 
 RELEASED = ROOT / "tests/released/0.1.0"
 FAMILIES = {name: {"model": name} for name in ("fm", "linear", "poly2", "fwfm", "ffm")}
@@ -83,6 +85,7 @@ def test_a_released_model_takes_a_change(name):
     before = released.predict(table)
     added = fmstream.train(table, "added", warm_start=path, categorical="aaa", **STILL)
     assert np.abs(added.predict(table) - before).mean() < 0.03
+    assert {field.hash_version for field in SavedModel(Path("added")).spec.schema.fields} == {1}
     changed = fmstream.train(table, "changed", warm_start=path, ignore=dropped, **STILL)
     assert dropped not in used("changed")
     assert changed.predict(table).mean() == pytest.approx(before.mean(), abs=0.03)

@@ -55,12 +55,14 @@ class Graph:
     def to_int64(self, value: Value) -> Value:
         return self.Cast(value, to=INT64)
 
-    def if_any(self, flags: Value, then: Callable[[], Value], otherwise: Value) -> Value:
-        """Doubles from the nodes that `then` adds, which run only if some flag is set."""
+    def if_any(
+        self, flags: Value, then: Callable[[], Value], otherwise: Value, kind: int = DOUBLE
+    ) -> Value:
+        """Values from the nodes that `then` adds, which run only if some flag is set."""
 
         def branch(build: Callable[[], Value]) -> Any:
             outer, self.nodes = self.nodes, []
-            result = helper.make_tensor_value_info(self.Identity(build()), DOUBLE, None)
+            result = helper.make_tensor_value_info(self.Identity(build()), kind, None)
             inner, self.nodes = self.nodes, outer
             return helper.make_graph(inner, self.fresh(), [], [result])
 

@@ -56,9 +56,10 @@ class Graph:
         return self.Cast(value, to=INT64)
 
     def if_any(
-        self, flags: Value, then: Callable[[], Value], otherwise: Value, kind: int = DOUBLE
+        self, flags: Value, then: Callable[[], Value], otherwise: Value, whole: bool = False
     ) -> Value:
-        """Values from the nodes that `then` adds, which run only if some flag is set."""
+        """Doubles or int64s from the nodes that `then` adds, which run only if a flag is set."""
+        kind = INT64 if whole else DOUBLE
 
         def branch(build: Callable[[], Value]) -> Any:
             outer, self.nodes = self.nodes, []

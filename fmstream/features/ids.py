@@ -138,12 +138,12 @@ def onnx_id_codes(graph: "Graph", texts: "Value", hashing: Hashing) -> "Value":
             codes = graph.Where(has_exponent, hashed(graph.to_text(numbers)), codes)
             lowered = graph.in_case(graph.Where(is_uuid, texts, "x"), "LOWER", locale="C")
             codes = graph.Where(is_uuid, hashed(lowered), codes)
-        return graph.to_double(codes)  # Which holds 48 bits exactly.
+        return codes
 
     # Most batches hold no text that has another spelling, and skip those nodes.
     plain = hashed(texts)
     unusual = matching("|".join([whole, *_ANY_CASE.values(), WHOLE_WITH_EXPONENT, UUID]))
-    return graph.to_int64(graph.if_any(unusual, respelled, graph.to_double(plain)))
+    return graph.if_any(unusual, respelled, plain, whole=True)
 
 
 def _hash_uuids(array: pa.Array, seeds: Seeds, codes: Codes, certain: bool) -> None:

@@ -160,3 +160,13 @@ def test_a_column_filled_only_for_positives_is_a_leak(spelled, empty):
     model = fmstream.train(with_column(table, "order_id", orders), **QUICK)
     (warning,) = model.summary["warnings"]
     assert "'order_id' is filled only where the label is positive" in warning
+
+
+@pytest.mark.parametrize(("loss", "keeps_together"), [("logistic", False), ("squared", True)])
+def test_pairs_of_ids_repeat_by_nature_in_clicks_but_not_in_ratings(loss, keeps_together):
+    random = np.random.default_rng(0)
+    ids = {f"{name}_id": random.permutation(2000) for name in "ab"}
+    table = pa.concat_tables([pa.table(ids | {"y": random.integers(2, size=2000)})] * 3)
+    summary = fmstream.train(table, label="y", loss=loss, no_tune=True).summary
+    learned_nothing = any("no better than a constant" in text for text in summary["warnings"])
+    assert learned_nothing == keeps_together

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import uuid
 from datetime import date, datetime
 
 import duckdb
@@ -126,3 +127,18 @@ def test_no_formula_is_left_in_a_csv(model):
     formulas, others = ["+1+1", "@A1", "-2*3", "\t=A1"], ["-1e-3", "-5.5", "a=b", "-"]
     model.predict_to(clicks(8).append_column("=1+1", [formulas + others]), "p.csv", keep=["=1+1"])
     assert pcsv.read_csv("p.csv")["'=1+1"].to_pylist() == [f"'{f}" for f in formulas] + others
+
+
+def test_uuids_may_be_mixed_with_their_bytes_and_text():
+    devices = [uuid.UUID(int=n << 100 | 0xABC) for n in range(2)]
+    model = fmstream.train({"device": devices * 300, "click": [0, 1] * 300}, **QUICK)
+    forms = [devices[1].bytes, devices[1], str(devices[1])]
+    expected = model.predict_one({"device": devices[1]})
+    assert expected > 0.6
+    assert model.predict({"device": forms}) == pytest.approx([expected] * 3, abs=1e-6)
+
+
+def test_joined_text_among_lists_is_refused():
+    assert as_array([["a", "b"], "c"]).to_pylist() == [["a", "b"], ["c"]]
+    with pytest.raises(DataError, match="mixes lists with text such as 'a;b'"):
+        as_array([["a", "b"], "a;b"])

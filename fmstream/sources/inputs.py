@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 import shutil
 import stat
 import sys
@@ -30,6 +31,7 @@ from fmstream.sources.tables import plain_table
 # A path, glob, URI or "-"; a list of them; a dict of columns; a list of row dicts; or an Arrow
 # table, a pandas or Polars frame, or anything else with `__arrow_c_stream__`.
 Data: TypeAlias = Any
+_MAY_BE_JOINED = re.compile(r"[|,;\s\[{]")
 
 
 class _Copy(io.BufferedWriter):
@@ -173,8 +175,16 @@ def as_array(values: Any) -> pa.Array:
         with contextlib.suppress(pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
             return pa.array(values, from_pandas=True)
     if any(isinstance(value, list) for value in values):
+        for value in values:
+            if isinstance(value, str) and _MAY_BE_JOINED.search(value.strip()):
+                raise DataError(
+                    f"A column mixes lists with text such as {value!r}, which may be one item or "
+                    "several. Give all its cells as lists, or all as text."
+                )
         lists = (value if isinstance(value, list) else [value] for value in values)
         return pa.array([[*map(_text, items)] for items in lists], pa.list_(pa.string()))
+    if any(isinstance(value, bytes) for value in values):
+        return pa.array([v if isinstance(v, bytes) else _text(v) for v in values], pa.binary())
     return pa.array([*map(_text, values)], pa.string())
 
 

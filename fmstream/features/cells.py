@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from fmstream.kernels.hashing import mark_missing
+from fmstream.sources.batch import unset
 
 # Reports cells that cannot be used: (their positions, why). The conversion then goes on.
 Reject = Callable[[NDArray[Any], str], None]
@@ -30,8 +31,7 @@ def require_length(length: int, *arrays: Sized) -> None:
 
 
 def pooled(rows: int, width: int) -> NDArray[np.uint32]:
-    """Unset words from Arrow's pool, which reuses memory that NumPy would fault in anew."""
-    return np.frombuffer(pa.allocate_buffer(4 * rows * width), np.uint32).reshape(rows, width)
+    return unset(rows * width, np.uint32).reshape(rows, width)
 
 
 def is_text(kind: pa.DataType) -> bool:

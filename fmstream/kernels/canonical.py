@@ -20,6 +20,8 @@ from fmstream.kernels.hashing import (
     ZERO,
     Seeds,
     _murmur,
+    after_digits,
+    without_zero_fraction,
 )
 from fmstream.kernels.runtime.jit import inline, kernel
 from fmstream.kernels.runtime.simd import Pointer, load_word
@@ -29,35 +31,16 @@ UUID_BYTES, UUID_LENGTH, MOST_EXPONENT = 16, 36, 14
 
 
 @inline
-def _after_digits(text: Pointer, at: Any, stop: Any) -> Any:
-    while at < stop and ZERO <= text[at] <= NINE:
-        at += 1
-    return at
-
-
-@inline
-def _without_zero_fraction(text: Pointer, start: int, stop: int) -> int:
-    """Where `123.00` or `123.` ends once it is `123`. Any other text keeps its end."""
-    point = stop - 1
-    while point > start and text[point] == ZERO:
-        point -= 1
-    first = start + (text[start] == MINUS)
-    if text[point] != POINT or point <= first:
-        return stop
-    return point if _after_digits(text, first, point) == point else stop
-
-
-@inline
 def _write_expanded(text: Pointer, start: Any, stop: Any, out: Pointer) -> Any:
     """Write `1.2e+03` as `1200`. Returns the length, or 0 for any other kind of text."""
     sign = i64(text[start] == MINUS)
     first = start + sign
     fraction = first + 1 + i64(text[first + 1] == POINT)
-    mark = _after_digits(text, fraction, stop) if fraction > first + 1 else fraction
+    mark = after_digits(text, fraction, stop) if fraction > first + 1 else fraction
     if not ZERO <= text[first] <= NINE or mark + 1 >= stop or text[mark] | SPACE != LOWER_E:
         return 0
     power = mark + 1 + i64(text[mark + 1] == PLUS)
-    if not 1 <= stop - power <= 2 or _after_digits(text, power, stop) != stop:
+    if not 1 <= stop - power <= 2 or after_digits(text, power, stop) != stop:
         return 0
     exponent = i64(text[stop - 1]) - ZERO
     if stop - power == 2:
@@ -127,7 +110,7 @@ def _hash_canonical(text: Pointer, start: Any, stop: Any, seeds: Seeds, scratch:
     if stop - start >= 2:
         last, before = text[stop - 1], text[stop - 2]
         if (last == POINT) | ((last == ZERO) & ((before == ZERO) | (before == POINT))):
-            stop = _without_zero_fraction(text, start, stop)
+            stop = without_zero_fraction(text, start, stop)
     return _murmur(text, start, stop, seeds)
 
 

@@ -78,17 +78,22 @@ def _murmur(text: Pointer, start: int, stop: int, seeds: Seeds) -> Any:
 
 
 @inline
-def _without_zero_fraction(text: Pointer, start: int, stop: int) -> int:
-    """Where `123.00` ends once it is `123`. Any other text keeps its end."""
+def after_digits(text: Pointer, at: Any, stop: Any) -> Any:
+    while at < stop and ZERO <= text[at] <= NINE:
+        at += 1
+    return at
+
+
+@inline
+def without_zero_fraction(text: Pointer, start: int, stop: int) -> int:
+    """Where `123.00` or `123.` ends once it is `123`. Any other text keeps its end."""
     point = stop - 1
     while point > start and text[point] == ZERO:
         point -= 1
     first = start + (text[start] == MINUS)
     if text[point] != POINT or point <= first:
         return stop
-    while first < point and ZERO <= text[first] <= NINE:
-        first += 1
-    return point if first == point else stop
+    return point if after_digits(text, first, point) == point else stop
 
 
 @inline
@@ -101,7 +106,7 @@ def _hash_canonical(text: Pointer, start: Any, stop: Any, seeds: Seeds) -> Any:
         # One rarely true test, as a branch on a final 0 alone would often be mispredicted.
         before = text[stop - 2]
         if (text[stop - 1] == ZERO) & ((before == ZERO) | (before == POINT)):
-            stop = _without_zero_fraction(text, start, stop)
+            stop = without_zero_fraction(text, start, stop)
         elif stop - start >= 4:
             word = load_word(text, start) | LOWER_CASE
             if word == TRUE and stop - start == 4:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from fmstream.config import KeptReading, Reading
 from fmstream.errors import DataError
@@ -30,6 +30,11 @@ def rows_per_batch(rows: int, values: int, size: int) -> int:
     """How many rows make a batch, given the values and bytes that some `rows` hold."""
     limits = (BATCH_ROWS, BATCH_VALUES * rows // max(values, 1), BATCH_BYTES * rows // max(size, 1))
     return max(1, min(limits))
+
+
+def unset(count: int, dtype: DTypeLike) -> NDArray[Any]:
+    """An array from Arrow's pool, which reuses memory that NumPy would fault in anew."""
+    return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype)
 
 
 def decoded_size(array: pa.Array) -> int:

@@ -1,6 +1,5 @@
 """Work out a delimited file's separator, quotes, header and column names from its first rows."""
 
-import codecs
 import csv
 import re
 from collections import Counter
@@ -25,7 +24,7 @@ from fmstream.kernels.rows_of_text import (
     rewrite_rows,
 )
 from fmstream.sources.batch import Request, key_of
-from fmstream.sources.lines import NOT_TEXT, Bytes, count_lines
+from fmstream.sources.lines import NOT_TEXT, Bytes, byte_order_mark, count_lines
 
 SEPARATORS = b"\x01\x1f\t;|,"  # On a tie the comma loses: it also marks decimals and joins tags.
 RARE_SEPARATORS = b" ^~:"  # Cells often hold these, so they separate only where no other does.
@@ -186,7 +185,7 @@ def _with_escapes(spelling: Spelling, head: bytes, width: int) -> Spelling:
 
 def sniff(name: str, start: bytes, request: Request) -> Dialect:
     reading = request.reading
-    mark = len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0
+    mark = byte_order_mark(start)
     if b"\0" in start[:4096]:
         raise DataError(f"{name} has NUL bytes, so it is {NOT_TEXT}")
     text = next(_FIRST_LINES.finditer(start, mark))[0]

@@ -1,6 +1,5 @@
 """JSON Lines: an object on each line. Its keys, and their types, may change from line to line."""
 
-import codecs
 import contextlib
 import functools
 import json
@@ -14,7 +13,7 @@ import pyarrow.json as pjson
 from fmstream.errors import DataError
 from fmstream.sources.batch import Batch, Request, check_width, key_of
 from fmstream.sources.failures import retried
-from fmstream.sources.lines import NOT_TEXT, Chunk, LineReader
+from fmstream.sources.lines import NOT_TEXT, Chunk, LineReader, byte_order_mark
 from fmstream.sources.listing import DataFile
 from fmstream.sources.tables import batch_of
 
@@ -106,7 +105,7 @@ class JsonLinesReader(LineReader):
         return _START.match(head) is not None
 
     def __init__(self, file: DataFile, head: bytes, request: Request) -> None:
-        mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+        mark = byte_order_mark(head)
         super().__init__(file, head, request.reading.encoding, mark)
         records, known = _records(head), set(map(key_of, request.known))
         if not records:

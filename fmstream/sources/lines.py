@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fmstream.errors import DataError
 from fmstream.kernels.text import NEWLINE, RETURN, count_marks
-from fmstream.sources.batch import BATCH_ROWS, BATCH_VALUES, Batch, Load, Reader
+from fmstream.sources.batch import BATCH_ROWS, BATCH_VALUES, Batch, Load, Reader, unset
 from fmstream.sources.compression import codec_of, decompressed
 from fmstream.sources.failures import retried
 from fmstream.sources.listing import DataFile
@@ -67,6 +67,11 @@ def _decompressed_size(file: DataFile) -> int:
             if MEASURED <= source.tell() < file.size:
                 return int(size * file.size // source.tell())
     return size
+
+
+def byte_order_mark(head: bytes) -> int:
+    """Its length, or 0 if the text has none."""
+    return len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
 
 
 def _row_size(text: bytes) -> float:
@@ -145,7 +150,7 @@ class LineReader(Reader):
                 stream.read(self._skip)
                 while True:
                     more = min(CHUNK, max(step, len(rest)))  # A long row takes longer steps.
-                    text = np.frombuffer(pa.allocate_buffer(len(rest) + more), np.uint8)
+                    text = unset(len(rest) + more, np.uint8)
                     text[: len(rest)] = rest
                     if not (size := stream.readinto(text[len(rest) :])):
                         break

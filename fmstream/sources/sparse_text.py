@@ -1,6 +1,5 @@
 """libsvm and libffm text, as a column `label` and maps from index to value."""
 
-import codecs
 import dataclasses
 import functools
 import itertools
@@ -17,7 +16,7 @@ from fmstream.kernels.sparse_text import COLON, group_by_field, mark_fields, par
 from fmstream.parallel import in_order
 from fmstream.sources.batch import MOST_COLUMNS, Batch, Reader, Request, Survey
 from fmstream.sources.failures import retried
-from fmstream.sources.lines import Chunk, LineReader
+from fmstream.sources.lines import Chunk, LineReader, byte_order_mark
 from fmstream.sources.listing import DataFile
 
 _NUMBER = rb"[-+.\d][-+.\deE]*"
@@ -70,7 +69,7 @@ class SparseTextReader(LineReader):
         return _START.match(head) is not None
 
     def __init__(self, file: DataFile, head: bytes, request: Request) -> None:
-        mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+        mark = byte_order_mark(head)
         super().__init__(file, head, request.reading.encoding, mark)
         start = _START.match(head)
         self._has_fields = bool(start and start[1])

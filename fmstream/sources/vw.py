@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from fmstream.errors import DataError
 from fmstream.kernels import vw
 from fmstream.parallel import in_order
-from fmstream.sources.batch import MOST_COLUMNS, Batch, Reader, Request, Survey, key_of
+from fmstream.sources.batch import MOST_COLUMNS, Batch, Reader, Request, Survey, key_of, unset
 from fmstream.sources.failures import retried
-from fmstream.sources.lines import Chunk, LineReader
+from fmstream.sources.lines import Chunk, LineReader, byte_order_mark
 from fmstream.sources.listing import DataFile
 
 ABOUT_ROWS = ("label", "weight", "tag")
@@ -40,16 +40,11 @@ _CELL = re.compile(rb"\|[^\s|]*\|")  # As in delimited text; a namespace would b
 Census = dict[str, bool]  # Whether each namespace ever holds more than one feature of value 1.
 
 
-def _unset(count: int, dtype: DTypeLike) -> NDArray[Any]:
-    """From Arrow's pool, which reuses memory that NumPy would fault in anew."""
-    return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype)
-
-
 class _Text:
     """Whole lines, padded for the kernels, and the namespaces that those have met in them."""
 
     def __init__(self, text: NDArray[np.uint8]) -> None:
-        self.size, self.padded = len(text), _unset(len(text) + vw.PADDING, np.uint8)
+        self.size, self.padded = len(text), unset(len(text) + vw.PADDING, np.uint8)
         self.padded[: self.size], self.padded[self.size :] = text, vw.SPACE
         most = min(self.size, vw.MOST_NAMESPACES)
         self._facts = np.zeros((most + 1, vw.NAMESPACE_FACTS), np.int64)
@@ -133,7 +128,7 @@ class VwReader(LineReader):
         return matches[0] in found and not _CELL.search(lines[0]) and 2 * len(found) > len(lines)
 
     def __init__(self, file: DataFile, head: bytes, request: Request) -> None:
-        mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+        mark = byte_order_mark(head)
         super().__init__(file, head, request.reading.encoding, mark)
         self._threads = request.threads
         whole_lines = head[: max(map(head.rfind, self.line_ends)) + 1]
@@ -185,7 +180,7 @@ class VwReader(LineReader):
         text, first_line = _Text(chunk.text), chunk.first_line
         numbers, rows = np.empty((chunk.lines, 2)), np.empty((chunk.lines, vw.ROW_FACTS), np.int32)
         most = text.size // 2
-        features = tuple(_unset(most, kind) for kind in (np.int16, np.int32, np.int32, np.float32))
+        features = tuple(unset(most, kind) for kind in (np.int16, np.int32, np.int32, np.float32))
         count = vw.parse_examples(text.padded, text.size, text.table, numbers, rows, features)
         rows, (labels, weights) = rows[:count], numbers[:count].T.copy()
         faulty, lines = np.flatnonzero(rows[:, vw.FAULT]), rows[:, vw.LINE].copy()
@@ -212,9 +207,9 @@ class VwReader(LineReader):
         np.add.at(room, column_of[1:], text.facts[:, [vw.FEATURES, vw.BYTES]])
         firsts = np.cumsum(room, axis=0) - room
         (items, size), cursors = firsts[-1], firsts.copy()
-        ends = _unset(len(keys) * (len(rows) + 1), np.int32).reshape(len(keys), len(rows) + 1)
-        offsets, values = _unset(items, np.int32), _unset(items, np.float32)
-        names = _unset(size, np.uint8)
+        ends = unset(len(keys) * (len(rows) + 1), np.int32).reshape(len(keys), len(rows) + 1)
+        offsets, values = unset(items, np.int32), unset(items, np.float32)
+        names = unset(size, np.uint8)
         grouped = ends, offsets, names, values
         vw.group_by_column(
             text.padded, rows, len(rows), features, column_of, len(keys), cursors, grouped
